@@ -1,0 +1,73 @@
+"""What stands between a front end and whatever runs its programs: this process, or a cluster."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuloom_ir.nodes import Program
+
+
+class Resident(Protocol):
+    """An array held by an executor. Dropping the last reference frees it there."""
+
+    def fetch(self) -> NDArray[Any]:
+        """A fresh, writable, flat copy that nothing else refers to."""
+
+
+@dataclass(eq=False, slots=True)
+class Vector:
+    """A flat buffer: here, on an executor, or both. A copy that goes out of date is set to None."""
+
+    dtype: np.dtype[Any]
+    length: int
+    host: NDArray[Any] | None = None
+    resident: Resident | None = None
+
+    def __len__(self) -> int:
+        return self.length
+
+    def fetch(self) -> NDArray[Any]:
+        """The copy in this process, downloaded if need be."""
+        if self.host is None:
+            assert self.resident is not None
+            self.host = self.resident.fetch()[:]
+        return self.host
+
+
+@dataclass(frozen=True, slots=True)
+class Destination:
+    """The strided part of an existing vector that takes a program's first output. Units are elements."""
+
+    vector: Vector
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+
+#: A vector, or a scalar of exactly the parameter's type. A Python int stands for an i64.
+Argument = Vector | np.generic | int
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    #: One for each output; None for the one that went to a destination.
+    values: list[Vector | np.generic | None]
+    kernels: int
+    device: str
+    measured_us: float
+    compile_us: float = 0.0
+    predicted_us: float | None = None
+    #: What the prediction rests on, such as "roofline" or "forest v3".
+    basis: str | None = None
+
+
+class Runner(Protocol):
+    def run(self, program: Program, args: Sequence[Argument], into: Destination | None = None) -> Outcome:
+        """Run an unoptimised program.
+
+        The runner keeps no reference to an argument's or a result's `host` once it returns: the front
+        end counts references to learn whether other code can still write to a buffer.
+        """

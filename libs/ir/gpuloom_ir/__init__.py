@@ -1,0 +1,1 @@
+"""The typed IR: nodes, checker, printer, passes and reference interpreter. Internal."""

@@ -1,0 +1,5 @@
+"""What goes wrong with a program."""
+
+
+class IRError(ValueError):
+    """A program is ill-typed or beyond a limit, or its arguments do not suit it."""

@@ -1,0 +1,116 @@
+"""Immutable, interned nodes, and the traversals that everything else is built on.
+
+No traversal recurses, so a deep program cannot overflow the stack.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from weakref import WeakValueDictionary
+
+from gpuloom_ir.ops import DECLARES_TYPE, Op, result_type
+from gpuloom_ir.types import Type
+
+
+@dataclass(frozen=True, eq=False, repr=False, slots=True, weakref_slot=True)
+class Node:
+    """One expression. Equal expressions are the same object; create them with `make`."""
+
+    op: Op
+    args: tuple[Node, ...]
+    type: Type
+    attr: int
+    #: Bit k is set if the value varies along axis k of an enclosing loop.
+    axes: int
+
+    def with_args(self, args: Sequence[Node]) -> Node:
+        args = tuple(args)
+        if args == self.args:
+            return self
+        return make(self.op, args, self.type if self.op in DECLARES_TYPE else None, self.attr)
+
+    @property
+    def strides(self) -> tuple[Node, ...]:
+        """An iterator's strides."""
+        return self.args[2:] if self.op is Op.ITER else self.args[1:]
+
+    @property
+    def is_zero(self) -> bool:
+        return self.op is Op.CONST and self.attr == 0
+
+    def __repr__(self) -> str:
+        return f"<{self.op}: {self.type}>"
+
+
+@dataclass(frozen=True)
+class Program:
+    """A function from scalars and vectors to scalars and vectors."""
+
+    params: tuple[Type, ...]
+    outputs: tuple[Node, ...]
+
+
+_interned: WeakValueDictionary[tuple[object, ...], Node] = WeakValueDictionary()
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=lambda: _unlock())
+
+
+def _unlock() -> None:
+    _lock._at_fork_reinit()  # type: ignore[attr-defined]
+
+
+def make(op: Op, args: Iterable[Node] = (), type_: Type | None = None, attr: int = 0) -> Node:
+    """The node for this expression. Raises IRError if it is ill-typed."""
+    args = tuple(args)
+    key = (op, args, type_ if op in DECLARES_TYPE else None, attr)
+    node = _interned.get(key)
+    if node is not None and (type_ is None or type_ == node.type):
+        return node
+    derived = result_type(op, [arg.type for arg in args], type_, attr)
+    with _lock:
+        return _interned.setdefault(key, Node(op, args, derived, attr, _free_axes(op, args, attr)))
+
+
+def _free_axes(op: Op, args: tuple[Node, ...], attr: int) -> int:
+    axes = 0
+    for arg in args:
+        axes |= arg.axes
+    if op is Op.ITER or op is Op.RANGE:
+        for axis, stride in enumerate(args[2:] if op is Op.ITER else args[1:]):
+            axes |= (not stride.is_zero) << axis
+    elif op is Op.FOR and attr < axes.bit_length():
+        axes &= (1 << attr) - 1
+    return axes
+
+
+def walk(roots: Iterable[Node], enter: Callable[[Node], bool] | None = None) -> list[Node]:
+    """Every node once, operands first. A node that `enter` refuses is listed without its operands."""
+    order: list[Node] = []
+    seen: set[Node] = set()
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        node, finished = stack.pop()
+        if finished:
+            order.append(node)
+        elif node not in seen:
+            seen.add(node)
+            stack.append((node, True))
+            if enter is None or enter(node):
+                stack.extend([(arg, False) for arg in reversed(node.args) if arg not in seen])
+    return order
+
+
+Rule = Callable[[Node], Node | None]
+
+
+def rewrite(roots: Sequence[Node], rule: Rule, enter: Callable[[Node], bool] | None = None) -> list[Node]:
+    """Apply `rule` once to every node, operands first. `None` from the rule means no match."""
+    done: dict[Node, Node] = {}
+    for node in walk(roots, enter):
+        rebuilt = node.with_args([done[arg] for arg in node.args]) if enter is None or enter(node) else node
+        done[node] = rule(rebuilt) or rebuilt
+    return [done[root] for root in roots]

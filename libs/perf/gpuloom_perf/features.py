@@ -1,0 +1,24 @@
+"""The hardware-independent description of one kernel launch."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class KernelFeatures:
+    """Counts are totals over all threads. A fused multiply-add is two flops."""
+
+    blocks: float = 1.0
+    threads_per_block: float = 1.0
+    shared_bytes: float = 0.0
+    total_inst: float = 0.0
+    flop32: float = 0.0
+    flop64: float = 0.0
+    int_ops: float = 0.0
+    special_ops: float = 0.0
+    logic_ops: float = 0.0
+    control_ops: float = 0.0
+    sync_ops: float = 0.0
+    global_read_bytes: float = 0.0
+    global_write_bytes: float = 0.0
+    shared_traffic_bytes: float = 0.0
+    param_bytes: float = 0.0
