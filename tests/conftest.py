@@ -1,0 +1,21 @@
+"""Keeps every test, and every process that a test starts, away from the user's own state and cluster."""
+
+import os
+import shutil
+import tempfile
+
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "gpuloom", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("gpuloom")
+
+
+def pytest_configure(config):
+    # Not a fixture, because test modules may read these settings while they are being imported.
+    root = tempfile.mkdtemp(prefix="gpuloom-tests-")
+    config.add_cleanup(lambda: shutil.rmtree(root, ignore_errors=True))
+    os.environ["GPULOOM_STATE"] = os.path.join(root, "state")
+    os.environ["GPULOOM_CACHE_DIR"] = os.path.join(root, "cache")
+    os.environ.pop("GPULOOM_CLUSTER", None)
