@@ -87,8 +87,8 @@ def row_major(extents: Sequence[Node]) -> list[Node]:
     return [product(extents[axis + 1 :]) for axis in range(len(extents))]
 
 
-def appender(elem: Scalar, size: Node | None = None) -> Node:
-    return make(Op.NEW, () if size is None else (size,), Appender(elem))
+def appender(elem: Scalar) -> Node:
+    return make(Op.NEW, (), Appender(elem))
 
 
 def merger(elem: Scalar, fold: Fold) -> Node:

@@ -41,6 +41,11 @@ class Node:
     def is_zero(self) -> bool:
         return self.op is Op.CONST and self.attr == 0
 
+    @property
+    def is_top_loop(self) -> bool:
+        """Whether this is the result of a loop that no other loop encloses: a kernel."""
+        return self.op is Op.RESULT and not self.axes
+
     def __repr__(self) -> str:
         return f"<{self.op}: {self.type}>"
 
@@ -55,12 +60,7 @@ class Program:
 
 _interned: WeakValueDictionary[tuple[object, ...], Node] = WeakValueDictionary()
 _lock = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=lambda: _unlock())
-
-
-def _unlock() -> None:
-    _lock._at_fork_reinit()  # type: ignore[attr-defined]
+os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 def make(op: Op, args: Iterable[Node] = (), type_: Type | None = None, attr: int = 0) -> Node:
@@ -82,8 +82,9 @@ def _free_axes(op: Op, args: tuple[Node, ...], attr: int) -> int:
     if op is Op.ITER or op is Op.RANGE:
         for axis, stride in enumerate(args[2:] if op is Op.ITER else args[1:]):
             axes |= (not stride.is_zero) << axis
-    elif op is Op.FOR and attr < axes.bit_length():
-        axes &= (1 << attr) - 1
+    elif op is Op.FOR:
+        # An inner loop counts as varying whatever it reads, so it never leaves the loop around it.
+        axes = axes & ((1 << attr) - 1) | (1 << attr) >> 1
     return axes
 
 
@@ -102,6 +103,11 @@ def walk(roots: Iterable[Node], enter: Callable[[Node], bool] | None = None) -> 
             if enter is None or enter(node):
                 stack.extend([(arg, False) for arg in reversed(node.args) if arg not in seen])
     return order
+
+
+def varies(node: Node) -> bool:
+    """Whether the value changes within a loop. As `enter`, this keeps a traversal inside one kernel."""
+    return node.axes != 0
 
 
 Rule = Callable[[Node], Node | None]

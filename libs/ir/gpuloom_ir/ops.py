@@ -6,6 +6,8 @@ from enum import StrEnum, auto
 from gpuloom_ir.errors import IRError
 from gpuloom_ir.types import Appender, Merger, Scalar, Struct, Type, Vec, built_type, is_builder, merged_type
 
+MAX_AXES = 32
+
 
 class Op(StrEnum):
     """The values are the names on the wire, so they never change.
@@ -25,7 +27,7 @@ class Op(StrEnum):
     IF = auto()  # (condition, then, otherwise), on scalars or builders
     SELECT = auto()  # the same on scalars, with no branch
     CAST = auto()  # (scalar)
-    NEW = auto()  # an empty builder; an appender may be given (size)
+    NEW = auto()  # an empty builder
     BUILDER = auto()  # the builder of the innermost loop
     MERGE = auto()  # (builder, value)
     FOR = auto()  # (builder, body, *extents), row-major; attr: the number of its first axis
@@ -149,7 +151,7 @@ def _derive(op: Op, operands: Sequence[Type], declared: Type | None, attr: int) 
             if attr >> (1 if scalar is Scalar.BOOL else scalar.bits):
                 raise IRError(f"the bits {attr:#x} do not fit a {scalar} constant")
             return scalar
-        case (Op.NEW, [], Appender() | Merger()) | (Op.NEW, [Scalar.I64], Appender()):
+        case Op.NEW, [], Appender() | Merger():
             return declared
         case Op.BUILDER, [], _ if declared is not None and is_builder(declared):
             return declared
@@ -170,6 +172,8 @@ def _derive(op: Op, operands: Sequence[Type], declared: Type | None, attr: int) 
         case Op.MERGE, [builder, value], _ if merged_type(builder) == value:
             return builder
         case Op.FOR, [builder, body, *extents], _ if builder == body and _are_indices(extents):
+            if attr + len(extents) > MAX_AXES:
+                raise IRError(f"loops are nested too deeply: the limit is {MAX_AXES} axes in all")
             return builder if is_builder(builder) else None
         case Op.RESULT, [builder], _:
             return built_type(builder)

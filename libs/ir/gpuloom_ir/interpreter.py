@@ -1,0 +1,117 @@
+"""The reference interpreter. It is slow, and it defines what a program means."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gpuloom_ir.build import const_value
+from gpuloom_ir.check import check, check_arguments
+from gpuloom_ir.errors import IRError
+from gpuloom_ir.nodes import Node, Program, walk
+from gpuloom_ir.ops import Op
+from gpuloom_ir.semantics import compute, fold_values
+from gpuloom_ir.types import Appender, Merger, Scalar, Struct, Type, is_builder
+
+
+def interpret(program: Program, args: Sequence[Any]) -> list[Any]:
+    """The program's outputs: a flat array for each vector, a NumPy scalar for each scalar."""
+    check(program)
+    check_arguments(program, args)
+    interpreter = _Interpreter([np.int64(arg) if type(arg) is int else arg for arg in args])
+    for node in walk(program.outputs):
+        if _is_closed(node):
+            interpreter.closed[node] = interpreter.evaluate(node, {}, (), None)
+    return [interpreter.closed[output] for output in program.outputs]
+
+
+def _is_closed(node: Node) -> bool:
+    return not node.axes and not is_builder(node.type)
+
+
+def _in_body(node: Node) -> bool:
+    return node.op not in (Op.FOR, Op.RESULT) and not _is_closed(node)
+
+
+class _Interpreter:
+    """A builder's state is a linked list `(earlier, value)`, or a tuple of states for a struct."""
+
+    def __init__(self, args: Sequence[Any]) -> None:
+        self.args = args
+        self.closed: dict[Node, Any] = {}
+
+    def evaluate(self, node: Node, local: dict[Node, Any], at: tuple[int, ...], state: Any) -> Any:
+        match node.op:
+            case Op.RESULT:
+                return _finish(node.args[0].type, self.loop(node.args[0], at, None))
+            case Op.FOR:
+                return self.loop(node, at, state)
+        operands = [local[arg] if arg in local else self.closed[arg] for arg in node.args]
+        match node.op:
+            case Op.PARAM:
+                return self.args[node.attr]
+            case Op.CONST:
+                return const_value(node)
+            case Op.RANGE:
+                return np.uint64(_position(operands, at) % 2**64).astype(np.int64)
+            case Op.ITER:
+                vector, position = operands[0], _position(operands[1:], at)
+                if not 0 <= position < len(vector):
+                    raise IRError(f"an iterator reads element {position} of a vector of {len(vector)}")
+                return vector[position]
+            case Op.LEN:
+                return np.int64(len(operands[0]))
+            case Op.STRUCT:
+                return tuple(operands)
+            case Op.FIELD:
+                return operands[0][node.attr]
+            case Op.NEW:
+                return None
+            case Op.BUILDER:
+                return state
+            case Op.MERGE:
+                return (operands[0], operands[1])
+            case Op.IF:
+                return operands[1] if operands[0] else operands[2]
+        assert isinstance(node.type, Scalar)
+        return compute(node.op, node.type, operands)
+
+    def run(self, order: list[Node], at: tuple[int, ...], state: Any) -> Any:
+        local: dict[Node, Any] = {}
+        for node in order:
+            local[node] = self.closed[node] if _is_closed(node) else self.evaluate(node, local, at, state)
+        return local[order[-1]]
+
+    def loop(self, node: Node, at: tuple[int, ...], state: Any) -> Any:
+        builder, body, *extents = node.args
+        sizes = [int(self.closed[extent]) for extent in extents]
+        if min(sizes) < 0:
+            raise IRError(f"a loop has the negative extent {min(sizes)}")
+        state = self.run(walk([builder]), at, state)
+        order = walk([body], _in_body)
+        for own in itertools.product(*map(range, sizes)):
+            state = self.run(order, at[: node.attr] + own, state)
+        return state
+
+
+def _position(address: Sequence[Any], at: tuple[int, ...]) -> int:
+    offset, *strides = map(int, address)
+    return offset + sum(stride * index for stride, index in zip(strides, at, strict=False))
+
+
+def _finish(type_: Type, state: Any) -> Any:
+    if isinstance(type_, Struct):
+        return tuple(map(_finish, type_.fields, state))
+    merged = []
+    while state is not None:
+        state, value = state
+        merged.append(value)
+    merged.reverse()
+    assert isinstance(type_, Appender | Merger)
+    if isinstance(type_, Appender):
+        return np.array(merged, type_.elem.dtype)
+    if type_.fold.is_indexed:
+        values = np.array([value for value, _ in merged], type_.elem.dtype)
+        return fold_values(type_.fold, type_.elem, values, np.array([at for _, at in merged], np.int64))
+    return fold_values(type_.fold, type_.elem, np.array(merged, type_.elem.dtype))

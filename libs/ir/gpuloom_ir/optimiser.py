@@ -1,0 +1,32 @@
+"""The passes, in order."""
+
+from collections.abc import Callable, Sequence
+
+from gpuloom_ir.nodes import Node, Program
+from gpuloom_ir.passes.common_subexpressions import share_subexpressions
+from gpuloom_ir.passes.constant_folding import fold_constants
+from gpuloom_ir.passes.dead_code import remove_dead_code
+from gpuloom_ir.passes.horizontal_fusion import fuse_horizontally
+from gpuloom_ir.passes.predication import predicate
+from gpuloom_ir.passes.size_inference import infer_sizes
+from gpuloom_ir.passes.vertical_fusion import fuse_vertically
+
+# Vertical fusion compares extents and strides by their spelling, so it comes before the passes
+# that respell them.
+PASSES: tuple[Callable[[Sequence[Node]], list[Node]], ...] = (
+    remove_dead_code,
+    infer_sizes,
+    fuse_vertically,
+    predicate,
+    fold_constants,
+    share_subexpressions,
+    fuse_horizontally,
+)
+
+
+def optimise(program: Program) -> Program:
+    """An equivalent of a checked program, with as few loops as the passes can reach."""
+    outputs: Sequence[Node] = program.outputs
+    for step in PASSES:
+        outputs = step(outputs)
+    return Program(program.params, tuple(outputs))

@@ -1,0 +1,25 @@
+"""Size inference: the length of a vector that gets one element for each iteration.
+
+    before: len(result(for(m, n; appender) |b| merge(b, x)))
+    after:  m * n
+
+Loops over such a vector then share their extents with its producer, which lets them fuse.
+"""
+
+from collections.abc import Sequence
+
+from gpuloom_ir.build import product
+from gpuloom_ir.loops import TRUE, unpack
+from gpuloom_ir.nodes import Node, rewrite
+from gpuloom_ir.ops import Op
+
+
+def infer_sizes(outputs: Sequence[Node]) -> list[Node]:
+    return rewrite(outputs, _length)
+
+
+def _length(node: Node) -> Node | None:
+    if node.op is not Op.LEN or node.args[0].op is not Op.RESULT:
+        return None
+    loop = unpack(node.args[0])
+    return product(loop.extents) if loop.sinks[0].guard is TRUE else None
