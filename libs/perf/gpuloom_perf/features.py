@@ -1,6 +1,9 @@
 """The hardware-independent description of one kernel launch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+
+# Far beyond any real launch, yet small enough that sums and ratios of counts stay finite.
+_MAX_COUNT = 1e30
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,3 +25,12 @@ class KernelFeatures:
     global_write_bytes: float = 0.0
     shared_traffic_bytes: float = 0.0
     param_bytes: float = 0.0
+
+    def check(self) -> None:
+        """Raise a ValueError that names the first field which is not a count."""
+        for name in FEATURE_NAMES:
+            if not 0 <= (value := getattr(self, name)) <= _MAX_COUNT:
+                raise ValueError(f"{name} is {value}; a count is from 0 to {_MAX_COUNT:g}")
+
+
+FEATURE_NAMES = tuple(field.name for field in fields(KernelFeatures))

@@ -1,0 +1,1 @@
+"""Settings, servers, channels, retries and errors that every service shares. Internal."""

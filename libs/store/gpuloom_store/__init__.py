@@ -1,0 +1,1 @@
+"""The database: jobs, nodes, telemetry samples and versioned models. Internal."""

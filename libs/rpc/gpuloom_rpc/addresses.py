@@ -1,0 +1,50 @@
+"""Service addresses: HOST:PORT or unix:PATH."""
+
+import ipaddress
+import os
+import shutil
+import tempfile
+
+from gpuloom_rpc.errors import InvalidArgumentError
+
+UNIX = "unix:"
+ANY_LOOPBACK_PORT = "127.0.0.1:0"
+# A socket's path holds 103 bytes on macOS and 107 on Linux; this leaves room for a folder and a name.
+_MAX_TEMP_DIR_BYTES = 60
+
+
+def check_address(address: str, what: str = "the address") -> None:
+    if address.startswith(UNIX) and address != UNIX:
+        return
+    host, _, port = address.rpartition(":")
+    bare_host = host and not any(c in host for c in ":/ ")
+    bracketed = host.startswith("[") and host.endswith("]")
+    if not ((bare_host or bracketed) and port.isascii() and port.isdigit() and int(port) < 2**16):
+        raise InvalidArgumentError(
+            f"{what} is {address!r}; write HOST:PORT, such as 127.0.0.1:7070 or [::1]:7070, or unix:PATH"
+        )
+
+
+def is_local(address: str) -> bool:
+    """Whether only this machine can reach `address`. Of host names, only `localhost` is trusted."""
+    if address.startswith(UNIX):
+        return True
+    host = address.rpartition(":")[0].strip("[]")
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+class SocketDirectory:
+    """A new folder for unix sockets that other users of the machine cannot enter."""
+
+    def __init__(self) -> None:
+        short_enough = len(os.fsencode(tempfile.gettempdir())) <= _MAX_TEMP_DIR_BYTES
+        self.path = tempfile.mkdtemp(prefix="gpuloom-", dir=None if short_enough else "/tmp")
+
+    def address(self, name: str) -> str:
+        return f"{UNIX}{self.path}/{name}.sock"
+
+    def remove(self) -> None:
+        shutil.rmtree(self.path, ignore_errors=True)

@@ -1,0 +1,66 @@
+"""Versioned blobs. A `kind` says what a blob is, and a `name` what it is for; the highest version is live."""
+
+import hashlib
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import sqlalchemy as sa
+
+from gpuloom_rpc.errors import FailedPreconditionError, NotFoundError
+from gpuloom_store.database import Database
+from gpuloom_store.tables import models
+
+_VERSIONS_KEPT = 10
+
+
+class CorruptModelError(FailedPreconditionError):
+    """A stored blob is not the one that was published."""
+
+
+@dataclass(frozen=True, slots=True)
+class StoredModel:
+    version: int
+    content: bytes
+    details: Mapping[str, Any]
+
+
+def publish_model(
+    database: Database, kind: str, name: str, content: bytes, details: Mapping[str, Any]
+) -> int:
+    """Store the next version, counted from 1, and return it. The oldest versions are dropped."""
+    ours = sa.and_(models.c.kind == kind, models.c.name == name)
+    with database.write(lock="models") as connection:
+        version: int = (connection.scalar(sa.select(sa.func.max(models.c.version)).where(ours)) or 0) + 1
+        connection.execute(
+            models.insert().values(
+                kind=kind,
+                name=name,
+                version=version,
+                published_at=time.time(),
+                details=details,
+                sha256=hashlib.sha256(content).hexdigest(),
+                content=content,
+            )
+        )
+        connection.execute(models.delete().where(ours, models.c.version <= version - _VERSIONS_KEPT))
+    return version
+
+
+def model_versions(database: Database, kind: str, name: str) -> list[int]:
+    """The stored versions, newest first."""
+    query = sa.select(models.c.version).where(models.c.kind == kind, models.c.name == name)
+    with database.read() as connection:
+        return sorted(connection.scalars(query), reverse=True)
+
+
+def load_model(database: Database, kind: str, name: str, version: int) -> StoredModel:
+    query = sa.select(models).where(models.c.kind == kind, models.c.name == name, models.c.version == version)
+    with database.read() as connection:
+        row = connection.execute(query).one_or_none()
+    if row is None:
+        raise NotFoundError(f"the store has no version {version} of the {kind} for {name}")
+    if hashlib.sha256(row.content).hexdigest() != row.sha256:
+        raise CorruptModelError("its content does not match its checksum")
+    return StoredModel(version, row.content, row.details)

@@ -1,0 +1,71 @@
+"""Telemetry: one sample for each measured kernel launch."""
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+import sqlalchemy as sa
+
+from gpuloom_store.database import Database
+from gpuloom_store.tables import samples
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    device: Mapping[str, Any]
+    """`dataclasses.asdict` of the device's `DeviceSpec`."""
+    kernel: str
+    """The same for every launch of the same code, whatever its sizes."""
+    features: Mapping[str, float]
+    """`dataclasses.asdict` of the launch's `KernelFeatures`."""
+    time_us: float
+    power_w: float | None = None
+    node: str = ""
+    recorded_at: float = field(default_factory=time.time)
+
+
+_COLUMNS = [column.name for column in fields(Sample)]
+
+
+def add_samples(database: Database, batch: Sequence[Sample]) -> None:
+    """Commit the samples together. It waits for the disk, so keep it off the request path."""
+    rows = [
+        {"device_model": s.device["model"], **{name: getattr(s, name) for name in _COLUMNS}} for s in batch
+    ]
+    if rows:
+        with database.write() as connection:
+            connection.execute(samples.insert(), rows)
+
+
+def newest_samples(database: Database, device_model: str, limit: int) -> dict[int, Sample]:
+    """The last `limit` samples of a device model by id, oldest first."""
+    query = (
+        sa.select(samples.c.id, *(samples.c[name] for name in _COLUMNS))
+        .where(samples.c.device_model == device_model)
+        .order_by(samples.c.id.desc())
+        .limit(limit)
+    )
+    with database.read() as connection:
+        return {row[0]: Sample(*row[1:]) for row in reversed(connection.execute(query).all())}
+
+
+def count_samples(database: Database) -> dict[str, int]:
+    """How many samples each device model has."""
+    query = sa.select(samples.c.device_model, sa.func.count()).group_by(samples.c.device_model)
+    with database.read() as connection:
+        return dict(connection.execute(query).all())
+
+
+def count_samples_after(database: Database, device_model: str, sample_id: int) -> int:
+    query = sa.select(sa.func.count()).where(samples.c.device_model == device_model, samples.c.id > sample_id)
+    with database.read() as connection:
+        return connection.execute(query).scalar_one()
+
+
+def trim_samples(database: Database, device_model: str, keep: int) -> None:
+    """Delete all but the last `keep` samples of a device model."""
+    ours = samples.c.device_model == device_model
+    newest_to_go = sa.select(samples.c.id).where(ours).order_by(samples.c.id.desc()).offset(keep).limit(1)
+    with database.write() as connection:
+        connection.execute(samples.delete().where(ours, samples.c.id <= newest_to_go.scalar_subquery()))

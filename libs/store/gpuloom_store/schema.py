@@ -1,0 +1,55 @@
+"""Opens a database and brings its schema up to date."""
+
+import threading
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from gpuloom_rpc.errors import FailedPreconditionError
+from gpuloom_store.database import Database
+from gpuloom_store.tables import REVISION
+
+MIGRATIONS = Path(__file__).with_name("migrations")
+
+# Alembic keeps the running migration in module globals.
+_alembic_lock = threading.Lock()
+
+
+def open_database(url: str) -> Database:
+    """Connect, creating or migrating the tables if need be. Any number of processes may do so at once."""
+    database = Database(url)
+    try:
+        with database.read() as connection:
+            current = _is_current(connection, database.name)
+        if not current:
+            _migrate(database)
+    except BaseException:
+        database.close()
+        raise
+    return database
+
+
+def _is_current(connection: sa.Connection, name: str) -> bool:
+    if not sa.inspect(connection).has_table("alembic_version"):
+        return False
+    found = connection.scalar(sa.text("SELECT version_num FROM alembic_version"))
+    if found not in (None, REVISION) and not any(
+        p.name.startswith(f"{found}_") for p in MIGRATIONS.glob("versions/*.py")
+    ):
+        raise FailedPreconditionError(
+            f"the database {name} has schema {found}, which is newer than this gpuloom's {REVISION}; "
+            "upgrade gpuloom, or use another database"
+        )
+    return bool(found == REVISION)
+
+
+def _migrate(database: Database) -> None:
+    # Imported here because it is slow to load and most starts find nothing to migrate.
+    from alembic import command
+    from alembic.config import Config
+
+    with _alembic_lock, database.write(lock="schema") as connection:
+        if not _is_current(connection, database.name):
+            config = Config(attributes={"connection": connection})
+            config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+            command.upgrade(config, REVISION)

@@ -1,0 +1,85 @@
+"""The schema. A change here needs a migration, and `REVISION` set to that migration's id.
+
+Times are seconds since the Unix epoch. JSON columns hold what no query filters on.
+"""
+
+import sqlalchemy as sa
+
+REVISION = "0001"
+
+metadata = sa.MetaData(
+    # SQLite can alter a constraint only if it has a name.
+    naming_convention={
+        "pk": "pk_%(table_name)s",
+        "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+        "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+    }
+)
+
+# SQLite numbers rows by itself only for a column declared exactly INTEGER, which there has 64 bits.
+_Serial = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+
+jobs = sa.Table(
+    "jobs",
+    metadata,
+    sa.Column("sequence", _Serial, primary_key=True, autoincrement=False),
+    sa.Column("id", sa.Text, nullable=False, unique=True),
+    sa.Column("owner", sa.Text, nullable=False),
+    sa.Column("team", sa.Text, nullable=False),
+    sa.Column("request_id", sa.Text),
+    sa.Column("is_lease", sa.Boolean, nullable=False),
+    sa.Column("request", sa.JSON, nullable=False),
+    sa.Column("state", sa.Text, nullable=False),
+    sa.Column("reason", sa.Text, nullable=False),
+    sa.Column("placements", sa.JSON, nullable=False),
+    sa.Column("submitted_at", sa.Double, nullable=False),
+    sa.Column("started_at", sa.Double),
+    sa.Column("ended_at", sa.Double, index=True),
+    sa.UniqueConstraint("owner", "request_id"),
+)
+
+nodes = sa.Table(
+    "nodes",
+    metadata,
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("executor_id", sa.Text, nullable=False),
+    sa.Column("description", sa.JSON, nullable=False),
+)
+
+samples = sa.Table(
+    "samples",
+    metadata,
+    sa.Column("id", _Serial, primary_key=True),
+    sa.Column("recorded_at", sa.Double, nullable=False),
+    sa.Column("node", sa.Text, nullable=False),
+    sa.Column("device_model", sa.Text, nullable=False),
+    sa.Column("device", sa.JSON, nullable=False),
+    sa.Column("kernel", sa.Text, nullable=False),
+    sa.Column("features", sa.JSON, nullable=False),
+    sa.Column("time_us", sa.Double, nullable=False),
+    sa.Column("power_w", sa.Double),
+    sa.Index(None, "device_model", "id"),
+    # Models remember the last id that they saw, so an id is never used twice.
+    sqlite_autoincrement=True,
+)
+
+models = sa.Table(
+    "models",
+    metadata,
+    sa.Column("kind", sa.Text, primary_key=True),
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("version", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("published_at", sa.Double, nullable=False),
+    sa.Column("details", sa.JSON, nullable=False),
+    sa.Column("sha256", sa.Text, nullable=False),
+    sa.Column("content", sa.LargeBinary, nullable=False),
+)
+
+trainings = sa.Table(
+    "trainings",
+    metadata,
+    sa.Column("kind", sa.Text, primary_key=True),
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("last_sample_id", sa.BigInteger, nullable=False),
+    sa.Column("claimed_until", sa.Double, nullable=False),
+)
