@@ -1,0 +1,1 @@
+"""Cluster state and the choice of where work goes. Internal."""

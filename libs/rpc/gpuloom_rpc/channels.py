@@ -79,7 +79,7 @@ def call(
 def is_serving(address: str, *, wait_s: float = 0.0) -> bool:
     """Whether a healthy server answers at `address`, giving it `wait_s` seconds to come up."""
     with open_channel(address) as channel:
-        check = health_pb2_grpc.HealthStub(channel).Check
+        check = health_pb2_grpc.HealthStub(channel).Check  # type: ignore[attr-defined]
         try:
             reply = call(check, health_pb2.HealthCheckRequest(), timeout_s=max(wait_s, 2.0), retry_s=wait_s)
         except GpuloomError:

@@ -14,6 +14,12 @@ def last_trained_sample_id(database: Database, kind: str, name: str) -> int:
         return connection.scalar(sa.select(trainings.c.last_sample_id).where(_row(kind, name))) or 0
 
 
+def is_claimed(database: Database, kind: str, name: str) -> bool:
+    with database.read() as connection:
+        until = connection.scalar(sa.select(trainings.c.claimed_until).where(_row(kind, name)))
+    return until is not None and until > time.time()
+
+
 def claim_training(database: Database, kind: str, name: str, duration_s: float) -> bool:
     """Take the turn to fit, unless another has it. A claim that is never finished lapses by itself."""
     now = time.time()

@@ -1,0 +1,1 @@
+"""The predictor service: kernel time from ONNX forests, or from the roofline. Internal."""

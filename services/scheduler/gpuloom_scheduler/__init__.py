@@ -1,0 +1,1 @@
+"""The scheduler service: the ledger of jobs and leases, and the executors that are up. Internal."""

@@ -1,0 +1,46 @@
+"""Starts the predictor, and translates its messages."""
+
+import grpc
+from gpuloom.v1 import common_pb2, predictor_pb2_grpc
+from gpuloom.v1 import predictor_pb2 as pb
+from gpuloom_perf.devices import DeviceSpec
+from gpuloom_perf.features import KernelFeatures
+from gpuloom_rpc.addresses import ANY_LOOPBACK_PORT
+from gpuloom_rpc.records import from_message, to_message
+from gpuloom_rpc.server import Server, check_listen, serve
+from gpuloom_store.schema import open_database
+
+from gpuloom_predictor.forests import LiveForests
+from gpuloom_predictor.predictor import check_size, predict
+
+
+def start(*, database: str, listen: str = ANY_LOOPBACK_PORT, insecure: bool = False) -> Server:
+    """Serve the forests that are published in `database`."""
+    check_listen(listen, insecure=insecure)
+    store = open_database(database)
+    return serve(
+        _Servicer(LiveForests(store)),
+        predictor_pb2_grpc.add_PredictorServiceServicer_to_server,
+        pb.DESCRIPTOR,
+        listen=listen,
+        insecure=insecure,
+        on_stop=[store.close],
+    )
+
+
+class _Servicer(predictor_pb2_grpc.PredictorServiceServicer):
+    def __init__(self, forests: LiveForests) -> None:
+        self._forests = forests
+
+    def Predict(self, request: pb.PredictRequest, context: grpc.ServicerContext) -> pb.PredictResponse:
+        check_size(len(request.kernels), len(request.devices))
+        kernels = [from_message(kernel, KernelFeatures) for kernel in request.kernels]
+        devices = [from_message(device, DeviceSpec) for device in request.devices]
+        return pb.PredictResponse(
+            devices=[
+                pb.DevicePredictions(
+                    model=device.model, predictions=[to_message(p, common_pb2.Prediction) for p in answers]
+                )
+                for device, answers in zip(devices, predict(self._forests, kernels, devices), strict=True)
+            ]
+        )

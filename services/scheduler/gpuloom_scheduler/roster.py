@@ -1,0 +1,98 @@
+"""Which executor stands behind each node, and whether it is still heard from.
+
+Not thread-safe: `Scheduler` is its one writer.
+"""
+
+from collections.abc import Callable, Sequence
+
+from gpuloom_placement.cluster import Node
+from gpuloom_rpc.errors import AlreadyExistsError, NotFoundError
+
+from gpuloom_scheduler.jobs import JobState
+from gpuloom_scheduler.journal import Journal
+from gpuloom_scheduler.ledger import Ledger
+
+# Until then a node that is down still counts as capacity, so that jobs for it queue and are not refused.
+_FORGET_AFTER_S = 24 * 3600.0
+
+
+class Roster:
+    def __init__(
+        self,
+        journal: Journal,
+        ledger: Ledger,
+        clock: Callable[[], float],
+        declared: Sequence[Node],
+        timeout_s: float,
+    ) -> None:
+        self._journal = journal
+        self._ledger = ledger
+        self._clock = clock
+        self._timeout_s = timeout_s
+        self._node_of: dict[str, str] = {}  # by executor id
+        self._heard_at: dict[str, float] = {}  # by node name
+        declared_names = {node.name for node in declared}
+        for node, executor_id in journal.nodes():
+            if node.name in declared_names:
+                ledger.end(ledger.leases_on(node.name), JobState.LOST, f"{node.name} has no executor")
+                journal.delete_node(node.name)
+                continue
+            # Its leases stand, but nothing new lands on it until it is heard from.
+            ledger.set_node(node, up=False)
+            self._heard_at[node.name] = clock()
+            if executor_id:
+                self._node_of[executor_id] = node.name
+        for node in declared:
+            ledger.set_node(node, up=True)
+
+    def register(self, executor_id: str, node: Node) -> None:
+        known = self._ledger.nodes.get(node.name)
+        same_executor = self._node_of.get(executor_id) == node.name
+        if known and known.up and not same_executor and known.node.executor_address != node.executor_address:
+            holder = f"the executor at {known.node.executor_address}"
+            raise AlreadyExistsError(
+                f"the node name {node.name!r} is taken by "
+                f"{holder if known.node.executor_address else 'declared capacity'}; "
+                f"choose another, or try again in {self._timeout_s:g} s if that executor has died"
+            )
+        if not (same_executor and known and known.node == node):
+            for other_id, name in list(self._node_of.items()):
+                if name == node.name or other_id == executor_id:
+                    self.deregister(other_id, "restarted")
+            self._journal.save_node(node, executor_id)
+        self._node_of[executor_id] = node.name
+        self._heard_at[node.name] = self._clock()
+        self._ledger.set_node(node, up=True)
+
+    def hear(self, executor_id: str) -> tuple[str, bool]:
+        """Note a heartbeat. Returns the node's name, and whether this brought it up."""
+        if executor_id not in self._node_of:
+            raise NotFoundError("the scheduler does not know this executor; register again")
+        state = self._ledger.nodes[self._node_of[executor_id]]
+        self._heard_at[state.node.name] = self._clock()
+        was_up, state.up = state.up, True
+        return state.node.name, not was_up
+
+    def deregister(self, executor_id: str, what_happened: str) -> None:
+        """Leases end with the executor. Other jobs run without it, so their shares stay counted."""
+        if executor_id not in self._node_of:
+            return
+        state = self._ledger.nodes[self._node_of[executor_id]]
+        name = state.node.name
+        state.up = False
+        self._ledger.end(
+            self._ledger.leases_on(name), JobState.LOST, f"the executor of {name} {what_happened}"
+        )
+        self._journal.save_node(state.node, "")
+        del self._node_of[executor_id]
+
+    def drop_silent(self) -> None:
+        now = self._clock()
+        for executor_id, name in list(self._node_of.items()):
+            if now - self._heard_at[name] >= self._timeout_s:
+                self.deregister(executor_id, f"was silent for {self._timeout_s:g} s")
+        for name, heard_at in list(self._heard_at.items()):
+            long_gone = now - heard_at >= _FORGET_AFTER_S and name not in self._node_of.values()
+            if long_gone and not self._ledger.nodes[name].replicas:
+                self._journal.delete_node(name)
+                del self._heard_at[name], self._ledger.nodes[name]

@@ -1,0 +1,87 @@
+"""The gRPC face of `Scheduler`."""
+
+import grpc
+from gpuloom.v1 import common_pb2, scheduler_pb2_grpc
+from gpuloom.v1 import scheduler_pb2 as pb
+from gpuloom_rpc.errors import InvalidArgumentError
+from gpuloom_rpc.records import to_message
+
+from gpuloom_scheduler import messages
+from gpuloom_scheduler.jobs import check_name
+from gpuloom_scheduler.scheduler import Scheduler
+
+Context = grpc.ServicerContext
+
+_PAGE_JOBS = 1000
+# Keeps a page within the 4 MiB that gRPC clients accept by default.
+_PAGE_BYTES = 2**20
+_MAX_TOKEN_DIGITS = 18
+
+
+class SchedulerServicer(scheduler_pb2_grpc.SchedulerServiceServicer):
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
+
+    def SubmitJob(self, request: pb.SubmitJobRequest, context: Context) -> pb.SubmitJobResponse:
+        job = self._scheduler.submit(messages.read_request(request.request))
+        return pb.SubmitJobResponse(job=messages.write_job(job))
+
+    def GetJob(self, request: pb.GetJobRequest, context: Context) -> pb.GetJobResponse:
+        return pb.GetJobResponse(job=messages.write_job(self._scheduler.get(request.job_id)))
+
+    def ListJobs(self, request: pb.ListJobsRequest, context: Context) -> pb.ListJobsResponse:
+        token = request.page_token or "0"
+        if not (token.isascii() and token.isdigit() and len(token) <= _MAX_TOKEN_DIGITS):
+            raise InvalidArgumentError("page_token is not one that ListJobs returned")
+        size = min(request.page_size or _PAGE_JOBS, _PAGE_JOBS)
+        jobs = self._scheduler.page(int(token), size + 1, include_ended=request.include_ended)
+        page: list[pb.Job] = []
+        page_bytes = 0
+        for job in jobs:
+            if len(page) == size or page_bytes > _PAGE_BYTES:
+                return pb.ListJobsResponse(jobs=page, next_page_token=str(jobs[len(page) - 1].sequence))
+            page.append(messages.write_job(job))
+            page_bytes += page[-1].ByteSize()
+        return pb.ListJobsResponse(jobs=page)
+
+    def RenewJob(self, request: pb.RenewJobRequest, context: Context) -> pb.RenewJobResponse:
+        return pb.RenewJobResponse(job=messages.write_job(self._scheduler.renew(request.job_id)))
+
+    def ReleaseJob(self, request: pb.ReleaseJobRequest, context: Context) -> pb.ReleaseJobResponse:
+        return pb.ReleaseJobResponse(job=messages.write_job(self._scheduler.release(request.job_id)))
+
+    def GrantLease(self, request: pb.GrantLeaseRequest, context: Context) -> pb.GrantLeaseResponse:
+        grant = self._scheduler.grant(
+            messages.read_request(request.request),
+            lease_id=request.lease_id,
+            resident_bytes=request.resident_bytes,
+            keep_device=request.keep_device,
+        )
+        return pb.GrantLeaseResponse(
+            lease=messages.write_job(grant.lease),
+            executor_address=grant.executor_address,
+            device=messages.write_device(grant.device),
+            predictions=[to_message(prediction, common_pb2.Prediction) for prediction in grant.predictions],
+        )
+
+    def ListNodes(self, request: pb.ListNodesRequest, context: Context) -> pb.ListNodesResponse:
+        return pb.ListNodesResponse(nodes=map(messages.write_node_status, self._scheduler.nodes()))
+
+    def RegisterExecutor(
+        self, request: pb.RegisterExecutorRequest, context: Context
+    ) -> pb.RegisterExecutorResponse:
+        if not request.executor_id:
+            raise InvalidArgumentError("executor_id is empty; choose a random one at each start")
+        check_name("executor_id", request.executor_id)
+        self._scheduler.register(request.executor_id, messages.read_executor_node(request.node))
+        return pb.RegisterExecutorResponse(heartbeat_interval_s=self._scheduler.heartbeat_interval_s)
+
+    def Heartbeat(self, request: pb.HeartbeatRequest, context: Context) -> pb.HeartbeatResponse:
+        ended = self._scheduler.heartbeat(request.executor_id, request.lease_ids)
+        return pb.HeartbeatResponse(ended_lease_ids=ended)
+
+    def DeregisterExecutor(
+        self, request: pb.DeregisterExecutorRequest, context: Context
+    ) -> pb.DeregisterExecutorResponse:
+        self._scheduler.deregister(request.executor_id)
+        return pb.DeregisterExecutorResponse()

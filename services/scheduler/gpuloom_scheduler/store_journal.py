@@ -1,0 +1,111 @@
+"""The journal of a durable ledger: jobs and nodes to and from the store's rows."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from gpuloom_perf.devices import DeviceSpec
+from gpuloom_perf.features import KernelFeatures
+from gpuloom_placement.cluster import Device, Node, Placement
+from gpuloom_store import ledger
+from gpuloom_store.ledger import Row
+from gpuloom_store.schema import open_database
+
+from gpuloom_scheduler.jobs import Job, JobRequest, JobState
+
+
+class StoreJournal:
+    def __init__(self, url: str) -> None:
+        self._database = open_database(url)
+
+    def insert(self, job: Job) -> None:
+        row = {
+            "sequence": job.sequence,
+            "owner": job.request.owner,
+            "team": job.request.team,
+            "request_id": job.request.request_id or None,
+            "is_lease": job.is_lease,
+            "request": asdict(job.request),
+            "submitted_at": job.submitted_at,
+        }
+        ledger.insert_job(self._database, row | _changing_columns(job))
+
+    def update(self, jobs: Sequence[Job]) -> None:
+        ledger.update_jobs(self._database, [_changing_columns(job) for job in jobs])
+
+    def by_id(self, job_id: str) -> Job | None:
+        row = ledger.job_by_id(self._database, job_id)
+        return _job(row) if row else None
+
+    def by_request(self, owner: str, request_id: str) -> Job | None:
+        row = ledger.job_by_request(self._database, owner, request_id)
+        return _job(row) if row else None
+
+    def after(self, sequence: int, limit: int) -> list[Job]:
+        return [_job(row) for row in ledger.jobs_after(self._database, sequence, limit)]
+
+    def open_jobs(self) -> list[Job]:
+        return [_job(row) for row in ledger.open_jobs(self._database)]
+
+    def last_sequence(self) -> int:
+        return ledger.last_sequence(self._database)
+
+    def save_node(self, node: Node, executor_id: str) -> None:
+        row = {"name": node.name, "executor_id": executor_id, "description": asdict(node)}
+        ledger.save_node(self._database, row)
+
+    def delete_node(self, name: str) -> None:
+        ledger.delete_node(self._database, name)
+
+    def nodes(self) -> list[tuple[Node, str]]:
+        return [(_node(row["description"]), row["executor_id"]) for row in ledger.all_nodes(self._database)]
+
+    def close(self) -> None:
+        self._database.close()
+
+
+def _changing_columns(job: Job) -> dict[str, Any]:
+    return {
+        "id": job.id,
+        "state": job.state.value,
+        "reason": job.reason,
+        "placements": [asdict(placement) for placement in job.placements],
+        "started_at": job.started_at,
+        "ended_at": job.ended_at,
+    }
+
+
+def _job(row: Row) -> Job:
+    request = row["request"]
+    lists = {
+        "allowed_nodes": tuple(request["allowed_nodes"]),
+        "allowed_models": tuple(request["allowed_models"]),
+        "kernels": tuple(KernelFeatures(**kernel) for kernel in request["kernels"]),
+    }
+    return Job(
+        sequence=row["sequence"],
+        id=row["id"],
+        request=JobRequest(**request | lists),
+        is_lease=row["is_lease"],
+        submitted_at=row["submitted_at"],
+        state=JobState(row["state"]),
+        reason=row["reason"],
+        placements=tuple(Placement(p["node"], tuple(p["gpus"])) for p in row["placements"]),
+        started_at=row["started_at"],
+        ended_at=row["ended_at"],
+    )
+
+
+def _node(description: dict[str, Any]) -> Node:
+    return Node(
+        name=description["name"],
+        cpu_milli=description["cpu_milli"],
+        memory_mib=description["memory_mib"],
+        gpus=tuple(map(_device, description["gpus"])),
+        cpu=description["cpu"] and _device(description["cpu"]),
+        executor_address=description["executor_address"],
+    )
+
+
+def _device(description: dict[str, Any]) -> Device:
+    return Device(DeviceSpec(**description["spec"]), description["index"], description["memory_mib"])

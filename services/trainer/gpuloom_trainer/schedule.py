@@ -1,0 +1,23 @@
+"""When a device model is due for a new fit."""
+
+from gpuloom_perf.forest import STORE_KIND
+from gpuloom_store.database import Database
+from gpuloom_store.samples import count_samples, count_samples_after
+from gpuloom_store.trainings import is_claimed, last_trained_sample_id
+
+MIN_NEW_SAMPLES = 16
+_ALWAYS_ENOUGH = 5000
+
+
+def due_models(database: Database) -> list[str]:
+    """Those whose samples have grown by half since the last fit, so fits get rarer as they matter less.
+
+    It only reads, so it never waits for another process.
+    """
+    due = []
+    for model, total in sorted(count_samples(database).items()):
+        new = count_samples_after(database, model, last_trained_sample_id(database, STORE_KIND, model))
+        enough = max(MIN_NEW_SAMPLES, min((total - new) // 2, _ALWAYS_ENOUGH))
+        if new >= enough and not is_claimed(database, STORE_KIND, model):
+            due.append(model)
+    return due

@@ -1,0 +1,50 @@
+"""Starts the trainer, and translates its messages."""
+
+import grpc
+from gpuloom.v1 import trainer_pb2 as pb
+from gpuloom.v1 import trainer_pb2_grpc
+from gpuloom_rpc.addresses import ANY_LOOPBACK_PORT
+from gpuloom_rpc.periodic import Periodic
+from gpuloom_rpc.records import to_message
+from gpuloom_rpc.server import Server, check_listen, serve
+from gpuloom_store.schema import open_database
+
+from gpuloom_trainer.trainer import Trainer
+
+
+def start(
+    *,
+    database: str,
+    listen: str = ANY_LOOPBACK_PORT,
+    insecure: bool = False,
+    embedded: bool = False,
+    check_interval_s: float = 5.0,
+) -> Server:
+    """Fit forests to the samples in `database`, when asked and when enough new ones have arrived.
+
+    Stopping ends a fit in progress, unless `embedded`: then it checks once more, and a fit carries on in
+    its own process. Stop the executor first, so that its last samples count.
+    """
+    check_listen(listen, insecure=insecure)
+    store = open_database(database)
+    trainer = Trainer(store, embedded=embedded)
+    checks = Periodic("gpuloom-trainer", check_interval_s, trainer.train_due)
+    return serve(
+        _Servicer(trainer),
+        trainer_pb2_grpc.add_TrainerServiceServicer_to_server,
+        pb.DESCRIPTOR,
+        listen=listen,
+        insecure=insecure,
+        on_stop=[trainer.interrupt, checks.stop, *([trainer.hand_over] if embedded else []), store.close],
+    )
+
+
+class _Servicer(trainer_pb2_grpc.TrainerServiceServicer):
+    def __init__(self, trainer: Trainer) -> None:
+        self._trainer = trainer
+
+    def TrainForests(
+        self, request: pb.TrainForestsRequest, context: grpc.ServicerContext
+    ) -> pb.TrainForestsResponse:
+        outcomes = self._trainer.train(request.device_model)
+        return pb.TrainForestsResponse(outcomes=[to_message(o, pb.TrainingOutcome) for o in outcomes])

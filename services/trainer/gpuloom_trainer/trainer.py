@@ -1,0 +1,121 @@
+"""Runs fits, one at a time, in a worker process: scikit-learn never loads in the service itself."""
+
+import json
+import logging
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+
+from gpuloom_rpc.errors import GpuloomError, InternalError, NotFoundError, UnavailableError
+from gpuloom_store.database import Database
+from gpuloom_store.samples import count_samples
+
+from gpuloom_trainer.outcome import Outcome
+from gpuloom_trainer.schedule import due_models
+
+_WORKER_ENVIRONMENT = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "ORT_DISABLE_TELEMETRY": "1"}
+_TERMINATE_WAIT_S = 5.0
+
+log = logging.getLogger(__name__)
+
+
+class Trainer:
+    """An embedded trainer lives only as long as one script, so its unasked fits are left to finish alone."""
+
+    def __init__(self, database: Database, *, embedded: bool) -> None:
+        self._database = database
+        self._embedded = embedded
+        self._turn = threading.Lock()  # held while waiting for a worker
+        self._spawning = threading.Lock()
+        self._awaited: subprocess.Popen[bytes] | None = None
+        self._detached: threading.Thread | None = None
+        self._stopped = False
+
+    def train(self, device_model: str = "") -> list[Outcome]:
+        """Fit one device model, or all that have samples, and wait for the outcomes."""
+        known = sorted(count_samples(self._database))
+        if device_model and device_model not in known:
+            raise NotFoundError(f"{device_model!r} has no samples; these have: {', '.join(known) or 'none'}")
+        with self._turn:
+            return self._run([device_model] if device_model else known)
+
+    def train_due(self) -> None:
+        if self._embedded:
+            self._detach_due()
+            return
+        with self._turn:
+            try:
+                outcomes = self._run(due_models(self._database))
+            except UnavailableError:
+                if self._stopped:
+                    return
+                raise
+        for outcome in outcomes:
+            log.info("%s: %s", outcome.device_model, outcome.reason)
+
+    def interrupt(self) -> None:
+        """End the fit that is being waited for, and start no more of those."""
+        with self._spawning:
+            self._stopped = True
+            worker = self._awaited
+        if worker is not None:
+            worker.terminate()
+            try:
+                worker.wait(_TERMINATE_WAIT_S)
+            except subprocess.TimeoutExpired:
+                worker.kill()
+
+    def hand_over(self) -> None:
+        """The last act of an embedded trainer, whose script may have ended before the first check."""
+        try:
+            self._detach_due()
+        except (GpuloomError, OSError) as error:
+            log.warning("no fit was started: %s", error)
+
+    def _detach_due(self) -> None:
+        if self._detached is not None and self._detached.is_alive():
+            return
+        if models := due_models(self._database):
+            # It must not hold the script's pipes, or whoever reads them would wait for the fit.
+            worker = self._spawn(models, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+            self._detached = threading.Thread(target=worker.wait, name="gpuloom-fit", daemon=True)
+            self._detached.start()
+
+    def _run(self, models: Sequence[str]) -> list[Outcome]:
+        if not models:
+            return []
+        with self._spawning:
+            if self._stopped:
+                raise UnavailableError("the trainer is stopping")
+            worker = self._awaited = self._spawn(models, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+        output, errors = worker.communicate()
+        complaint = errors.decode(errors="replace").strip()
+        if self._stopped:
+            raise UnavailableError("the trainer is stopping")
+        if worker.returncode:
+            last_line = complaint.rpartition("\n")[2]
+            raise InternalError(f"the fitting process ended with status {worker.returncode}: {last_line}")
+        if complaint:
+            log.warning("the fitting process said: %s", complaint)
+        return [Outcome(**outcome) for outcome in json.loads(output)]
+
+    def _spawn(self, models: Sequence[str], *, stdout: int, stderr: int) -> subprocess.Popen[bytes]:
+        worker = subprocess.Popen(
+            [sys.executable, "-P", "-m", "gpuloom_trainer.worker"],
+            stdin=subprocess.PIPE,
+            stdout=stdout,
+            stderr=stderr,
+            env=os.environ | _WORKER_ENVIRONMENT,
+            # Its own group keeps Ctrl-C away. Its own session would too, but Linux gives each session
+            # an equal share of the CPU whatever its niceness.
+            process_group=0,
+        )
+        assert worker.stdin is not None
+        order = {"database": self._database.url, "device_models": models}
+        with suppress(BrokenPipeError), worker.stdin as stdin:  # its exit status tells why it ended early
+            stdin.write(json.dumps(order).encode())
+        worker.stdin = None
+        return worker

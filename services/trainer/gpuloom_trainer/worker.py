@@ -1,0 +1,42 @@
+"""The process that fits: `python -m gpuloom_trainer.worker`.
+
+It reads {"database", "device_models"} as JSON on stdin, which keeps a password out of `ps`, and writes a
+list of outcomes as JSON on stdout.
+"""
+
+import json
+import os
+import signal
+import sys
+from dataclasses import asdict
+
+_NICENESS = 10
+
+
+def main() -> None:
+    os.nice(_NICENESS)
+    # Leaving by an exception gives the claim on the model back.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("the fit was stopped"))
+    order = json.load(sys.stdin)
+
+    # Imported after the priority has dropped, since loading is most of the work.
+    from gpuloom_rpc.errors import GpuloomError
+    from gpuloom_store.schema import open_database
+
+    from gpuloom_trainer.training import ROUND_LIMIT_S, train
+
+    outcomes = []
+    try:
+        database = open_database(order["database"])
+        for device_model in order["device_models"]:
+            # The default action of this signal ends even a process that is stuck and has no parent left.
+            signal.alarm(ROUND_LIMIT_S)
+            outcomes.append(train(database, device_model))
+        database.close()
+    except GpuloomError as error:
+        sys.exit(str(error))
+    json.dump([asdict(outcome) for outcome in outcomes], sys.stdout)
+
+
+if __name__ == "__main__":
+    main()
