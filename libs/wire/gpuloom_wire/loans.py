@@ -1,0 +1,70 @@
+"""Arrays by reference, between a client and an executor in one process.
+
+The client lends a list of arrays for one call and sends only the loan's token and positions in the
+list. The executor appends its results to the same list. No address crosses the wire, so a token from
+another process can reach nothing.
+"""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from numpy.typing import NDArray
+
+from gpuloom_ir.errors import IRError
+
+_SEED = os.urandom(16)
+
+
+class Loan:
+    def __init__(self) -> None:
+        self.token = os.urandom(16)
+        self.arrays: list[NDArray[Any]] = []
+        #: The lender has given up and is waiting for the borrower to stop.
+        self.recalled = False
+        self._in_use = threading.Lock()
+
+    def add(self, array: NDArray[Any]) -> int:
+        self.arrays.append(array)
+        return len(self.arrays) - 1
+
+    def get(self, position: int) -> NDArray[Any]:
+        if position >= len(self.arrays):
+            raise IRError(f"the loan has no array {position}")
+        return self.arrays[position]
+
+
+_loans: dict[bytes, Loan] = {}
+
+
+def process_token() -> bytes:
+    """Equal for two parties only if they are in one process, and so can lend to each other."""
+    return _SEED + os.getpid().to_bytes(8, "little")
+
+
+@contextmanager
+def lend() -> Iterator[Loan]:
+    """On leaving, even by Ctrl-C, the borrower has stopped and the loan holds nothing."""
+    loan = Loan()
+    _loans[loan.token] = loan
+    try:
+        yield loan
+    finally:
+        loan.recalled = True
+        del _loans[loan.token]
+        with loan._in_use:
+            loan.arrays.clear()
+
+
+@contextmanager
+def borrow(token: bytes) -> Iterator[Loan]:
+    """The borrower must drop its own references to the arrays before it leaves."""
+    loan = _loans.get(token)
+    if loan is not None:
+        with loan._in_use:
+            if not loan.recalled:
+                yield loan
+                return
+    raise IRError("unknown loan: arrays go by reference only within the executor's own process")

@@ -1,0 +1,133 @@
+"""The executor's side of its tie to the scheduler: registering, heartbeats, and learning what has ended."""
+
+import logging
+import os
+import socket
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+
+from gpuloom.v1 import common_pb2, scheduler_pb2, scheduler_pb2_grpc
+from gpuloom_executor.devices import Backend
+from gpuloom_executor.memory import total_bytes
+from gpuloom_executor.sessions import Sessions
+from gpuloom_rpc.addresses import UNIX
+from gpuloom_rpc.channels import call, open_channel
+from gpuloom_rpc.errors import AlreadyExistsError, FailedPreconditionError, GpuloomError, NotFoundError
+from gpuloom_rpc.records import to_message
+
+_RETRY_INTERVAL_S = 0.25
+_TIMEOUT_S = 5.0
+
+log = logging.getLogger(__name__)
+
+
+class Membership:
+    def __init__(
+        self, scheduler: str, name: str | None, backends: Sequence[Backend], sessions: Sessions
+    ) -> None:
+        self._scheduler_address = scheduler
+        self._channel = open_channel(scheduler)
+        self._scheduler = scheduler_pb2_grpc.SchedulerServiceStub(self._channel)
+        self._sessions = sessions
+        self._id = os.urandom(16).hex()
+        self._may_rename = name is None
+        self._node = _describe(name or socket.gethostname(), backends)
+        #: None while the scheduler does not know this executor.
+        self._interval_s: float | None = None
+        self._failure: str | None = None
+        self._stopped = threading.Event()
+        self._thread = threading.Thread(target=self._keep, name="gpuloom-heartbeat", daemon=True)
+
+    @property
+    def node_name(self) -> str:
+        return self._node.name
+
+    def join(self, address: str) -> None:
+        """Register now if the scheduler is up, or else as soon as it is."""
+        self._node.executor_address = address
+        self._beat()
+        self._thread.start()
+
+    def leave(self) -> None:
+        self._stopped.set()
+        if self._thread.is_alive():
+            self._thread.join()
+        if self._interval_s is not None:
+            # A scheduler that misses this notices the silence instead.
+            with suppress(GpuloomError):
+                request = scheduler_pb2.DeregisterExecutorRequest(executor_id=self._id)
+                call(self._scheduler.DeregisterExecutor, request, timeout_s=1.0, retry_s=0)
+            self._interval_s = None
+        self._channel.close()
+
+    def check_lease(self, lease_id: str) -> None:
+        """Raise unless the scheduler says that the lease is running on this executor."""
+        with suppress(NotFoundError):
+            if not self._ended([lease_id], retry_s=2.0):
+                return
+        raise FailedPreconditionError(f"lease {lease_id[:80]!r} is not running on node {self.node_name}")
+
+    def _keep(self) -> None:
+        while not self._stopped.wait(self._interval_s or _RETRY_INTERVAL_S):
+            self._beat()
+
+    def _beat(self) -> None:
+        try:
+            if self._interval_s is not None:
+                try:
+                    self._end_sessions_without_lease()
+                except NotFoundError:
+                    self._interval_s = None
+            if self._interval_s is None:
+                self._register()
+        except GpuloomError as error:
+            if type(error).__name__ != self._failure:
+                log.warning("waiting for the scheduler at %s: %s", self._scheduler_address, error)
+            self._failure = type(error).__name__
+        else:
+            self._failure = None
+
+    def _register(self) -> None:
+        request = scheduler_pb2.RegisterExecutorRequest(executor_id=self._id, node=self._node)
+        try:
+            reply = call(self._scheduler.RegisterExecutor, request, timeout_s=_TIMEOUT_S, retry_s=0)
+        except AlreadyExistsError:
+            if not self._may_rename:
+                raise
+            self._may_rename = False
+            address = self._node.executor_address
+            self._node.name += f"-{self._id[:6] if address.startswith(UNIX) else address.rpartition(':')[2]}"
+            log.warning("another executor has this machine's name, so this one is %s", self.node_name)
+            self._register()
+        else:
+            self._interval_s = reply.heartbeat_interval_s
+            log.info("registered as %s with the scheduler at %s", self.node_name, self._scheduler_address)
+
+    def _end_sessions_without_lease(self) -> None:
+        sessions = self._sessions.all()
+        ended = self._ended(sorted({session.lease_id for session in sessions}), retry_s=0)
+        for session in sessions:
+            if session.lease_id in ended:
+                self._sessions.end(session, FailedPreconditionError(f"lease {session.lease_id} has ended"))
+
+    def _ended(self, lease_ids: Sequence[str], *, retry_s: float) -> set[str]:
+        request = scheduler_pb2.HeartbeatRequest(executor_id=self._id, lease_ids=lease_ids)
+        reply = call(self._scheduler.Heartbeat, request, timeout_s=_TIMEOUT_S, retry_s=retry_s)
+        return set(reply.ended_lease_ids)
+
+
+def _describe(name: str, backends: Sequence[Backend]) -> scheduler_pb2.NodeSpec:
+    return scheduler_pb2.NodeSpec(
+        name=name,
+        cpu=sum(backend.spec.compute_units for backend in backends if backend.spec.kind == "cpu"),
+        memory_mib=total_bytes() >> 20,
+        devices=[
+            common_pb2.Device(
+                spec=to_message(backend.spec, common_pb2.DeviceSpec),
+                index=backend.index,
+                memory_mib=backend.memory_mib,
+            )
+            for backend in backends
+        ],
+    )

@@ -1,0 +1,31 @@
+"""Plans by the digest of their program's message, so that a repeat is neither decoded nor optimised."""
+
+import hashlib
+import threading
+from collections import OrderedDict
+
+from gpuloom.v1 import ir_pb2
+from gpuloom_engine.plan import Plan, prepare
+from gpuloom_wire.programs import decode_program
+
+MAX_PLANS = 256
+
+
+class Plans:
+    def __init__(self) -> None:
+        self._recent: OrderedDict[bytes, Plan] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def get(self, program: ir_pb2.Program) -> Plan:
+        """Raises IRError."""
+        digest = hashlib.sha256(program.SerializeToString()).digest()
+        with self._lock:
+            if digest in self._recent:
+                self._recent.move_to_end(digest)
+                return self._recent[digest]
+        plan = prepare(decode_program(program))
+        with self._lock:
+            self._recent[digest] = plan
+            if len(self._recent) > MAX_PLANS:
+                self._recent.popitem(last=False)
+        return plan

@@ -1,0 +1,63 @@
+"""Puts the executor's parts together and serves them."""
+
+import ipaddress
+import socket
+from contextlib import ExitStack, suppress
+
+from gpuloom.v1 import executor_pb2, executor_pb2_grpc
+from gpuloom_executor.devices import discover
+from gpuloom_executor.executor import Executor
+from gpuloom_executor.membership import Membership
+from gpuloom_executor.servicer import ExecutorServicer
+from gpuloom_executor.sessions import MAX_SESSIONS, Sessions
+from gpuloom_executor.telemetry import Telemetry
+from gpuloom_rpc.addresses import check_address
+from gpuloom_rpc.server import Server, check_listen, serve
+from gpuloom_store.schema import open_database
+
+# A session holds one thread for as long as it lasts, and its calls need another. Threads start on demand.
+_WORKERS = 2 * MAX_SESSIONS + 16
+
+
+def start(
+    *,
+    listen: str,
+    database: str,
+    scheduler: str,
+    advertise: str | None = None,
+    name: str | None = None,
+    insecure: bool = False,
+) -> Server:
+    """Serve this machine's devices. The scheduler may come up later; if it is up, they are registered."""
+    check_listen(listen, insecure=insecure)
+    check_address(scheduler, "the scheduler's address")
+    if advertise is not None:
+        check_address(advertise, "the advertised address")
+    with ExitStack() as parts:
+        store = open_database(database)
+        parts.callback(store.close)
+        telemetry = Telemetry(store)
+        parts.callback(telemetry.stop)
+        backends, sessions = discover(), Sessions()
+        membership = Membership(scheduler, name, backends, sessions)
+        parts.callback(membership.leave)
+        server = serve(
+            ExecutorServicer(Executor(backends, sessions, membership, telemetry)),
+            executor_pb2_grpc.add_ExecutorServiceServicer_to_server,
+            executor_pb2.DESCRIPTOR,
+            listen=listen,
+            insecure=insecure,
+            workers=_WORKERS,
+            on_stop=[parts.pop_all().close],
+        )
+    membership.join(advertise or _reachable(server.address))
+    return server
+
+
+def _reachable(address: str) -> str:
+    """Other machines cannot dial 0.0.0.0, so an executor that listens everywhere gives its host name."""
+    host, _, port = address.rpartition(":")
+    with suppress(ValueError):
+        if ipaddress.ip_address(host.strip("[]")).is_unspecified:
+            return f"{socket.gethostname()}:{port}"
+    return address

@@ -1,0 +1,105 @@
+"""Who is attached to the executor, and the arrays that each of them holds."""
+
+import itertools
+import os
+import threading
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from gpuloom_executor.devices import Backend
+from gpuloom_rpc.errors import GpuloomError, NotFoundError, ResourceExhaustedError
+
+MAX_SESSIONS = 256
+#: For each session.
+MAX_ARRAYS = 100_000
+
+
+class Session:
+    def __init__(self, lease_id: str, backend: Backend) -> None:
+        self.id = os.urandom(16).hex()
+        self.lease_id = lease_id
+        self.backend = backend
+        self.ended = threading.Event()
+        #: Why the executor ended it; None if the client left.
+        self.failure: GpuloomError | None = None
+        self._buffers: dict[int, Any] = {}
+        self._handles = itertools.count(1)
+        self._lock = threading.Lock()
+
+    def check_room(self, arrays: int) -> None:
+        """Called before the work, so that a refusal changes nothing."""
+        if len(self._buffers) + arrays > MAX_ARRAYS:
+            raise ResourceExhaustedError(f"a session holds at most {MAX_ARRAYS:,} arrays; free some first")
+
+    def store(self, buffer: Any) -> int:
+        with self._lock:
+            if self.ended.is_set():
+                raise NotFoundError("the session has ended")
+            handle = next(self._handles)
+            self._buffers[handle] = buffer
+            return handle
+
+    def get(self, handle: int) -> Any:
+        buffer = self._buffers.get(handle)
+        if buffer is None:
+            raise NotFoundError(f"the session has no array with handle {handle}")
+        return buffer
+
+    def free(self, handles: Iterable[int]) -> None:
+        with self._lock:
+            for handle in handles:
+                self._buffers.pop(handle, None)
+
+    def sizes(self) -> list[int]:
+        with self._lock:
+            return [buffer.nbytes for buffer in self._buffers.values()]
+
+    def end(self, failure: GpuloomError | None) -> None:
+        with self._lock:
+            self.failure = failure
+            self.ended.set()
+            self._buffers.clear()
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    sessions: int
+    arrays: int
+    array_bytes: int
+
+
+class Sessions:
+    def __init__(self) -> None:
+        self._open: dict[str, Session] = {}
+        self._lock = threading.Lock()
+
+    def open(self, lease_id: str, backend: Backend) -> Session:
+        session = Session(lease_id, backend)
+        with self._lock:
+            if len(self._open) >= MAX_SESSIONS:
+                raise ResourceExhaustedError(f"the executor already has its limit of {MAX_SESSIONS} sessions")
+            self._open[session.id] = session
+        return session
+
+    def get(self, session_id: str) -> Session:
+        session = self._open.get(session_id)
+        if session is None:
+            raise NotFoundError("the executor has no such session: it has ended, or was never opened")
+        return session
+
+    def all(self) -> list[Session]:
+        with self._lock:
+            return list(self._open.values())
+
+    def end(self, session: Session, failure: GpuloomError | None = None) -> None:
+        """Free a session's arrays and stop its runs. Safe to repeat."""
+        with self._lock:
+            was_open = self._open.pop(session.id, None) is not None
+        if was_open:
+            session.end(failure)
+
+    def usage(self) -> Usage:
+        sessions = self.all()
+        sizes = [size for session in sessions for size in session.sizes()]
+        return Usage(len(sessions), len(sizes), sum(sizes))
