@@ -7,8 +7,9 @@ turns an error in the polynomial into the relative error of the function that us
 are rounded one at a time, and the rest are fitted again to make up for it.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -98,7 +99,7 @@ def erf_fit(bits: int, end: float, terms: int, divisor_degree: int) -> Fit:
 
 
 def erfc_fit(bits: int, end: float, terms: int, divisor_degree: int) -> Fit:
-    slope = rounded(mp.sqrt(mp.pi), DIGITS[bits])
+    slope = 2 + rounded(mp.sqrt(mp.pi) - 2, DIGITS[bits])
     return Fit(
         "ERFC",
         "erfc(x) = exp(-x**2) / (sqrt(pi) x + 1 - x P(x) / Q(x))",
@@ -181,7 +182,7 @@ CONSTANTS: list[tuple[str, Real, str, dict[int, tuple[int, ...]]]] = [
     ("LOG2_E", 1 / mp.ln2, "n", {32: (24, 24), 64: (53, 53)}),
     ("LOG10_E", 1 / mp.ln10, "n", {32: (24, 24), 64: (53, 53)}),
     ("TWO_THIRDS", mp.mpf(2) / 3, "n", {64: (53, 53)}),
-    ("SQRT_PI", mp.sqrt(mp.pi), "n", {32: (24,), 64: (53,)}),
+    ("SQRT_PI_LESS_2", mp.sqrt(mp.pi) - 2, "n", {32: (24,), 64: (53,)}),
 ]
 
 
@@ -235,6 +236,36 @@ def solve(fit: Fit, bits: int) -> tuple[list[Real], list[Real], Real]:
     return dividend, divisor, max(errors)
 
 
+def erf_piece(low: float, high: float) -> tuple[list[Real], Real]:
+    """A centre, then a polynomial in the distance from it; and the error.
+
+    The centre is near the middle, where erf happens to be almost representable.
+    """
+    nearby = [(low + high) / 2 + step / 4096 for step in range(-16, 17)] if low else [0]
+    centre = min(nearby, key=lambda x: abs(mp.erf(x) - rounded(mp.erf(x), DIGITS[32])))
+    fit = Fit(
+        "ERF_PIECES",
+        "erf(centre + x) = erf(centre) + x P(x)",
+        lambda x: (mp.erf(centre + x) - mp.erf(centre)) / x,
+        lambda x: x / mp.erf(centre + x),
+        (low - centre, high - centre),
+        {32: 5},
+    )
+    terms, _, error = solve(fit, 32)
+    return [centre, rounded(mp.erf(centre), DIGITS[32]), *terms], error
+
+
+def erf_pieces() -> Iterator[str]:
+    edges = [step / 4 for step in range(8)] + [2 + step / 2 for step in range(9)]
+    pieces, errors = zip(*(erf_piece(low, high) for low, high in pairwise(edges)), strict=True)
+    yield f"\n# erf(centre + x) = P(x) on 16 intervals: centres, then each power; {describe([max(errors)])}"
+    yield from table("ERF_PIECES", {32: [number for row in zip(*pieces, strict=True) for number in row]})
+
+
+def describe(errors: Iterable[Real]) -> str:
+    return "error " + ", ".join(f"2**{float(mp.log(error, 2)):.1f}" for error in errors)
+
+
 def split(value: Real, direction: str, lengths: Sequence[int]) -> list[Real]:
     parts: list[Real] = []
     for length in lengths:
@@ -264,12 +295,12 @@ def module() -> Iterator[str]:
     for name in dict.fromkeys(fit.name for fit in FITS):
         fits = {bits: fit for fit in FITS if fit.name == name for bits in fit.terms}
         solved = {bits: solve(fit, bits) for bits, fit in fits.items()}
-        errors = ", ".join(f"2**{float(mp.log(error, 2)):.1f}" for _, _, error in solved.values())
         first = next(iter(fits.values()))
-        yield f"\n# {first.formula}; error {errors}"
+        yield f"\n# {first.formula}; {describe(error for _, _, error in solved.values())}"
         yield from table(name, {bits: dividend for bits, (dividend, _, _) in solved.items()})
         if first.divisor_degree:
             yield from table(f"{name}_DIVISOR", {bits: divisor for bits, (_, divisor, _) in solved.items()})
+    yield from erf_pieces()
     yield "\n# Constants, as sums of parts."
     for name, value, direction, lengths in CONSTANTS:
         yield from table(

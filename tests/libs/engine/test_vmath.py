@@ -16,7 +16,7 @@ llvm.initialize_all_targets()
 llvm.initialize_all_asmprinters()
 
 OPS = sorted(TRANSCENDENTAL)
-#: Tighter than the 4 ulp that the IR promises, to leave room for NumPy's own error.
+#: Tighter than the 4 ulp that the IR promises, since a sample misses the very worst cases.
 MAX_ULP = 3.5
 
 

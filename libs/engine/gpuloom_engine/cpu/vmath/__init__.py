@@ -2,6 +2,9 @@
 
 Every function is within 4 ulp over the whole range and treats special values as C99 does. A lane's
 result depends on its own operands and on the CPU's features, never on other lanes or their number.
+
+Huge arguments of sin, cos and tan go to the C library and are only as accurate as it is: glibc can be
+over 10 ulp off for the few doubles that lie closest to a multiple of pi / 2.
 """
 
 from collections.abc import Callable

@@ -43,7 +43,7 @@ def exact_sum(large: Operand, small: Value) -> tuple[Value, Value]:
     return total, (large - total) + small
 
 
-def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+def polynomial(x: Value, coefficients: Sequence[Operand]) -> Value:
     """Horner's rule; the constant term comes first."""
     total = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):

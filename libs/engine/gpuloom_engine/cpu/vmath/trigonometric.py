@@ -15,28 +15,34 @@ def _limit(x: Value) -> float:
     return (_LIMIT_WITH_FMA if has_fma(x) else _LIMIT_WITHOUT_FMA)[x.bits]
 
 
-def _reduce(x: Value, turns: int = 0) -> tuple[Value, Value, Value]:
-    """n + turns in an integer's lowest bits, sin r and cos r, where x = n pi / 2 + r and abs(r) <= pi / 4.
+def _parts(x: Value) -> tuple[float, ...]:
+    return (coefficients.HALF_PI_PARTS if has_fma(x) else coefficients.HALF_PI_SHORT_PARTS)[x.bits]
 
-    One polynomial over half a period would be a little faster, but noisy around the peaks, where
-    users expect cos(0) to be 1 and nothing to exceed it.
-    """
+
+def _quadrant(x: Value, turns: int = 0) -> tuple[Value, Value]:
+    """The n for which x - n pi / 2 is smallest, and an integer with n + turns in its lowest bits."""
     shifted = mul_add(x, 2 / math.pi, shifter(x) + turns)
-    n = shifted - (shifter(x) + turns)
-    r = x
-    for part in (coefficients.HALF_PI_PARTS if has_fma(x) else coefficients.HALF_PI_SHORT_PARTS)[x.bits]:
-        r = mul_add(n, -part, r)
-    z = r * r
-    # Adding the zero turns a product of -0 into +0, which keeps the sign of sin(-0).
-    sine = mul_add(r, polynomial(z, (0, *coefficients.SIN[x.bits])), r)
-    return shifted.as_integer(), sine, polynomial(z, (1, *coefficients.COS[x.bits]))
+    return shifted - (shifter(x) + turns), shifted.as_integer()
 
 
 def _sine(x: Value, turns: int) -> Value:
-    """sin(x + turns pi / 2): the quadrant's low bit picks the polynomial, and the next one the sign."""
-    quadrant, sine, cosine = _reduce(x, turns)
+    """sin(x + turns pi / 2): the quadrant's low bit picks sin r or cos r, and the next one the sign.
+
+    Choosing coefficients lane by lane is cheaper than evaluating both polynomials. A single one over
+    half a period would be noisy around the peaks, where cos(0) must be 1 and nothing may exceed it.
+    """
+    n, quadrant = _quadrant(x, turns)
+    r = x
+    for part in _parts(x):
+        r = mul_add(n, -part, r)
+    even = (quadrant & 1).equals(0)
+    pairs = zip((*coefficients.SIN[x.bits], 0), coefficients.COS[x.bits], strict=True)
+    terms = [select(even, x.like(sine), cosine) for sine, cosine in pairs]
+    leading = select(even, r, 1)
+    # Adding the zero turns a product of -0 into +0, which keeps the sign of sin(-0).
+    size = mul_add(leading, polynomial(r * r, (0, *terms)), leading)
     sign = (quadrant << (x.bits - 2)) & (-1 << (x.bits - 1))
-    return (select((quadrant & 1).equals(0), sine, cosine).as_integer() ^ sign).as_float()
+    return (size.as_integer() ^ sign).as_float()
 
 
 def sin(x: Value) -> Value:
@@ -50,8 +56,19 @@ def cos(x: Value) -> Value:
 
 
 def tan(x: Value) -> Value:
-    """sin r / cos r in even quadrants, and -cos r / sin r in odd ones."""
-    quadrant, sine, cosine = _reduce(x)
+    """sin r / cos r in even quadrants, and -cos r / sin r in odd ones.
+
+    The tangent magnifies the rounding error of r, so that is measured and taken out of both.
+    """
+    n, quadrant = _quadrant(x)
+    first, *middle, last = _parts(x)
+    r, excess = mul_add(n, -first, x), n * last
+    for part in middle:
+        r, before = r - n * part, r
+        excess += mul_add(n, part, r - before)
+    z = r * r
+    sine = r - mul_add(-r, polynomial(z, (0, *coefficients.SIN[x.bits])), excess)
+    cosine = 1 + mul_add(z, polynomial(z, coefficients.COS[x.bits]), r * excess)
     even = (quadrant & 1).equals(0)
     return libm.beyond(_limit(x), "tan", x, select(even, sine, -cosine) / select(even, cosine, sine))
 
@@ -68,7 +85,8 @@ def asin(x: Value) -> Value:
     a = abs(x)
     folded, z, p = _fold_arcsine(a)
     s = select(folded, sqrt(z) * -2, a)
-    return copysign(mul_add(s * z, p, select(folded, s + math.pi / 2, s)), x)
+    angle = mul_add(s * z, p, s)
+    return copysign(select(folded, angle + math.pi / 2, angle), x)
 
 
 def acos(x: Value) -> Value:
