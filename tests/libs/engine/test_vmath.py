@@ -8,6 +8,7 @@ import mpmath
 import numpy as np
 import pytest
 import scipy.special
+
 from gpuloom_engine.cpu.vmath import define
 from gpuloom_ir.ops import SIGNATURES, TRANSCENDENTAL, Op
 from gpuloom_ir.types import Scalar

@@ -10,11 +10,10 @@ over 10 ulp off for the few doubles that lie closest to a multiple of pi / 2.
 from collections.abc import Callable
 from functools import cache
 
-from gpuloom_ir.ops import SIGNATURES, Op
-from gpuloom_ir.types import Scalar
-
 from gpuloom_engine.cpu.emit import FLOATS, Function, Value
 from gpuloom_engine.cpu.vmath import error_function, exponential, logarithm, power, trigonometric
+from gpuloom_ir.ops import SIGNATURES, Op
+from gpuloom_ir.types import Scalar
 
 __all__ = ["define"]
 
