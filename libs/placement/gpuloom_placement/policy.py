@@ -4,7 +4,6 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 
 from gpuloom_perf.devices import DeviceSpec
-
 from gpuloom_placement.cluster import Demand, Device, NodeState, Placement
 
 PredictedTime = Callable[[DeviceSpec], float]

@@ -23,6 +23,9 @@ _MAX_DETAIL_BYTES = 2000
 
 log = logging.getLogger(__name__)
 
+# gRPC stops a server that is garbage collected, which would leave its service's threads running without it.
+_running: set["Server"] = set()
+
 
 class Server:
     """A running service. `address` has the real port, also if port 0 was asked for."""
@@ -35,10 +38,12 @@ class Server:
         self._checks = checks
         self._cleanup = cleanup
         self._stopping = threading.Lock()
+        _running.add(self)
 
     def stop(self, grace_s: float = 0.0) -> None:
         """Refuse new calls, give those in flight `grace_s` to finish, and clean up. Safe to repeat."""
         with self._stopping, self._cleanup:
+            _running.discard(self)
             self._checks.enter_graceful_shutdown()
             self._server.stop(grace_s or None).wait()
 

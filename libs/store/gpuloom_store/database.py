@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
+
 from gpuloom_rpc.errors import FailedPreconditionError, InvalidArgumentError, UnavailableError
 
 _LOCK_WAIT_S = 20.0

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import sqlalchemy as sa
-from gpuloom_rpc.errors import FailedPreconditionError, NotFoundError
 
+from gpuloom_rpc.errors import FailedPreconditionError, NotFoundError
 from gpuloom_store.database import Database
 from gpuloom_store.tables import models
 

@@ -4,8 +4,8 @@ import threading
 from pathlib import Path
 
 import sqlalchemy as sa
-from gpuloom_rpc.errors import FailedPreconditionError
 
+from gpuloom_rpc.errors import FailedPreconditionError
 from gpuloom_store.database import Database
 from gpuloom_store.tables import REVISION
 

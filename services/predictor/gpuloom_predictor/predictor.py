@@ -6,9 +6,8 @@ from gpuloom_perf.devices import DeviceSpec
 from gpuloom_perf.features import KernelFeatures
 from gpuloom_perf.forest import BadForestError
 from gpuloom_perf.prediction import Prediction, predict_by_roofline
-from gpuloom_rpc.errors import InvalidArgumentError
-
 from gpuloom_predictor.forests import LiveForests
+from gpuloom_rpc.errors import InvalidArgumentError
 
 _MAX_PREDICTIONS = 100_000
 _MAX_DEVICES = 1024

@@ -1,17 +1,17 @@
 """Starts the predictor, and translates its messages."""
 
 import grpc
+
 from gpuloom.v1 import common_pb2, predictor_pb2_grpc
 from gpuloom.v1 import predictor_pb2 as pb
 from gpuloom_perf.devices import DeviceSpec
 from gpuloom_perf.features import KernelFeatures
+from gpuloom_predictor.forests import LiveForests
+from gpuloom_predictor.predictor import check_size, predict
 from gpuloom_rpc.addresses import ANY_LOOPBACK_PORT
 from gpuloom_rpc.records import from_message, to_message
 from gpuloom_rpc.server import Server, check_listen, serve
 from gpuloom_store.schema import open_database
-
-from gpuloom_predictor.forests import LiveForests
-from gpuloom_predictor.predictor import check_size, predict
 
 
 def start(*, database: str, listen: str = ANY_LOOPBACK_PORT, insecure: bool = False) -> Server:

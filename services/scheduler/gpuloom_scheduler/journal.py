@@ -5,7 +5,6 @@ from itertools import islice
 from typing import Protocol
 
 from gpuloom_placement.cluster import Node
-
 from gpuloom_scheduler.jobs import Job
 
 

@@ -12,7 +12,6 @@ from itertools import islice
 from gpuloom_placement.cluster import Demand, Node, NodeState, Placement
 from gpuloom_placement.policy import PredictedTime, place_job
 from gpuloom_rpc.errors import AlreadyExistsError, NotFoundError
-
 from gpuloom_scheduler.jobs import Job, JobRequest, JobState, check_name
 from gpuloom_scheduler.journal import Journal
 

@@ -1,6 +1,7 @@
 """The scheduler's protobuf messages to and from plain Python."""
 
 from google.protobuf.timestamp_pb2 import Timestamp
+
 from gpuloom.v1 import common_pb2, scheduler_pb2
 from gpuloom_perf.devices import DeviceSpec
 from gpuloom_perf.features import KernelFeatures
@@ -8,7 +9,6 @@ from gpuloom_placement.cluster import WHOLE, Device, Node, NodeState
 from gpuloom_rpc.addresses import check_address
 from gpuloom_rpc.errors import InvalidArgumentError
 from gpuloom_rpc.records import from_message, to_message
-
 from gpuloom_scheduler.jobs import Job, JobRequest, check_amount, check_name, to_milli
 
 _MAX_DEVICES = 256

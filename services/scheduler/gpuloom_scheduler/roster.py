@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 
 from gpuloom_placement.cluster import Node
 from gpuloom_rpc.errors import AlreadyExistsError, NotFoundError
-
 from gpuloom_scheduler.jobs import JobState
 from gpuloom_scheduler.journal import Journal
 from gpuloom_scheduler.ledger import Ledger

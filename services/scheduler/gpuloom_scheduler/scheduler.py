@@ -24,7 +24,6 @@ from gpuloom_rpc.errors import (
     ResourceExhaustedError,
     UnavailableError,
 )
-
 from gpuloom_scheduler.jobs import Job, JobRequest, JobState
 from gpuloom_scheduler.journal import Journal
 from gpuloom_scheduler.ledger import Ledger

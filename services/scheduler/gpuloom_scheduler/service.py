@@ -8,7 +8,6 @@ from gpuloom_placement.cluster import Node
 from gpuloom_rpc.addresses import ANY_LOOPBACK_PORT
 from gpuloom_rpc.periodic import Periodic
 from gpuloom_rpc.server import Server, check_listen, serve
-
 from gpuloom_scheduler.clock import AwakeClock
 from gpuloom_scheduler.journal import Journal, MemoryJournal
 from gpuloom_scheduler.predictions import Predictions

@@ -1,11 +1,11 @@
 """The gRPC face of `Scheduler`."""
 
 import grpc
+
 from gpuloom.v1 import common_pb2, scheduler_pb2_grpc
 from gpuloom.v1 import scheduler_pb2 as pb
 from gpuloom_rpc.errors import InvalidArgumentError
 from gpuloom_rpc.records import to_message
-
 from gpuloom_scheduler import messages
 from gpuloom_scheduler.jobs import check_name
 from gpuloom_scheduler.scheduler import Scheduler

@@ -7,11 +7,10 @@ from typing import Any
 from gpuloom_perf.devices import DeviceSpec
 from gpuloom_perf.features import KernelFeatures
 from gpuloom_placement.cluster import Device, Node, Placement
+from gpuloom_scheduler.jobs import Job, JobRequest, JobState
 from gpuloom_store import ledger
 from gpuloom_store.ledger import Row
 from gpuloom_store.schema import open_database
-
-from gpuloom_scheduler.jobs import Job, JobRequest, JobState
 
 
 class StoreJournal:

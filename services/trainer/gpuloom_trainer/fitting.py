@@ -1,11 +1,12 @@
 """Fits extra trees with scikit-learn and exports them to ONNX. Slow to import."""
 
 import numpy as np
-from gpuloom_perf.forest import INPUT_NAME, INPUT_WIDTH, BadForestError, Forest, forest_details
 from numpy.typing import NDArray
 from skl2onnx import convert_sklearn
 from skl2onnx.common.data_types import FloatTensorType
 from sklearn.ensemble import ExtraTreesRegressor
+
+from gpuloom_perf.forest import INPUT_NAME, INPUT_WIDTH, BadForestError, Forest, forest_details
 
 _TREES = 16
 _MAX_LEAVES = 1000

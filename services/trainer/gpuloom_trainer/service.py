@@ -1,6 +1,7 @@
 """Starts the trainer, and translates its messages."""
 
 import grpc
+
 from gpuloom.v1 import trainer_pb2 as pb
 from gpuloom.v1 import trainer_pb2_grpc
 from gpuloom_rpc.addresses import ANY_LOOPBACK_PORT
@@ -8,7 +9,6 @@ from gpuloom_rpc.periodic import Periodic
 from gpuloom_rpc.records import to_message
 from gpuloom_rpc.server import Server, check_listen, serve
 from gpuloom_store.schema import open_database
-
 from gpuloom_trainer.trainer import Trainer
 
 

@@ -12,7 +12,6 @@ from contextlib import suppress
 from gpuloom_rpc.errors import GpuloomError, InternalError, NotFoundError, UnavailableError
 from gpuloom_store.database import Database
 from gpuloom_store.samples import count_samples
-
 from gpuloom_trainer.outcome import Outcome
 from gpuloom_trainer.schedule import due_models
 

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
+
 from gpuloom_perf.devices import DeviceSpec
 from gpuloom_perf.features import KernelFeatures
 from gpuloom_perf.forest import STORE_KIND, BadForestError, Forest, forest_inputs
@@ -15,8 +17,6 @@ from gpuloom_store.database import Database
 from gpuloom_store.models import CorruptModelError, load_model, model_versions, publish_model
 from gpuloom_store.samples import Sample, newest_samples, trim_samples
 from gpuloom_store.trainings import claim_training, finish_training
-from numpy.typing import NDArray
-
 from gpuloom_trainer.outcome import Outcome
 from gpuloom_trainer.schedule import MIN_NEW_SAMPLES
 

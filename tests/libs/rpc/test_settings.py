@@ -1,0 +1,44 @@
+from pathlib import Path
+
+import pytest
+
+from gpuloom_rpc.addresses import is_local
+from gpuloom_rpc.errors import InvalidArgumentError
+from gpuloom_rpc.settings import Settings, load_settings
+
+
+def test_empty_variables_give_the_defaults():
+    settings = load_settings({"GPULOOM_CLUSTER": "", "GPULOOM_STATE": "", "GPULOOM_INSECURE": ""})
+    assert settings == Settings(None, Path.home() / ".local/state/gpuloom", None, False)
+
+
+def test_the_state_folder_follows_xdg():
+    assert load_settings({"XDG_STATE_HOME": "/x"}).state == Path("/x/gpuloom")
+
+
+def test_variables_are_read():
+    environ = {
+        "GPULOOM_CLUSTER": "[::1]:7070",
+        "GPULOOM_STATE": "/s",
+        "GPULOOM_DATABASE": "sqlite:///d",
+        "GPULOOM_INSECURE": "True",
+    }
+    assert load_settings(environ) == Settings("[::1]:7070", Path("/s"), "sqlite:///d", True)
+
+
+@pytest.mark.parametrize(
+    "value", ["box", ":7070", "box:port", "box:70000", "http://box:1", "::1:7070", "unix:"]
+)
+def test_a_malformed_address_names_its_variable(value):
+    with pytest.raises(InvalidArgumentError, match=r"GPULOOM_CLUSTER is .*HOST:PORT"):
+        load_settings({"GPULOOM_CLUSTER": value})
+
+
+def test_a_malformed_flag_names_its_variable():
+    with pytest.raises(InvalidArgumentError, match="GPULOOM_INSECURE is 'maybe'"):
+        load_settings({"GPULOOM_INSECURE": "maybe"})
+
+
+@pytest.mark.parametrize("address", ["127.0.0.1:1", "127.9.9.9:1", "[::1]:1", "LocalHost:1", "unix:/run/a"])
+def test_loopback_and_sockets_are_local(address):
+    assert is_local(address)

@@ -1,0 +1,138 @@
+import itertools
+import math
+
+import numpy as np
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+
+from gpuloom.v1 import common_pb2, predictor_pb2, predictor_pb2_grpc
+from gpuloom_perf.devices import DeviceSpec
+from gpuloom_perf.features import KernelFeatures
+from gpuloom_perf.forest import FORMAT, INPUT_NAME, INPUT_WIDTH, STORE_KIND
+from gpuloom_perf.prediction import predict_by_roofline
+from gpuloom_predictor.forests import LiveForests
+from gpuloom_predictor.predictor import predict
+from gpuloom_predictor.service import start
+from gpuloom_rpc.channels import call, open_channel
+from gpuloom_rpc.errors import InvalidArgumentError
+from gpuloom_rpc.records import to_message
+from gpuloom_store import tables
+from gpuloom_store.database import sqlite_url
+from gpuloom_store.models import publish_model
+from gpuloom_store.schema import open_database
+
+DEVICE = DeviceSpec("box", "cpu", 2, 3000, 100, 50, 10)
+KERNEL = KernelFeatures(blocks=100, global_read_bytes=1e8)
+ROOFLINE = predict_by_roofline(KERNEL, DEVICE)
+DETAILS = {"format": FORMAT, "log_interval": [math.log(0.5), math.log(1.5)]}
+KERNEL_MESSAGE = to_message(KERNEL, common_pb2.KernelFeatures)
+DEVICE_MESSAGE = to_message(DEVICE, common_pb2.DeviceSpec)
+
+
+def model(factor, weight=0.0, width=INPUT_WIDTH):
+    """An ONNX model which, with no weight, says that everything takes `factor` times the roofline."""
+    graph = helper.make_graph(
+        [helper.make_node("Gemm", [INPUT_NAME, "weights", "bias"], ["out"])],
+        "linear",
+        [helper.make_tensor_value_info(INPUT_NAME, TensorProto.FLOAT, [None, width])],
+        [helper.make_tensor_value_info("out", TensorProto.FLOAT, [None, 1])],
+        [
+            numpy_helper.from_array(np.full((width, 1), weight, np.float32), "weights"),
+            numpy_helper.from_array(np.float32([math.log(factor)]), "bias"),
+        ],
+    )
+    return helper.make_model(
+        graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)]
+    ).SerializeToString()
+
+
+@pytest.fixture
+def database(tmp_path):
+    database = open_database(sqlite_url(tmp_path))
+    yield database
+    database.close()
+
+
+@pytest.fixture
+def answer(database):
+    forests = LiveForests(database, clock=itertools.count(step=10).__next__)
+    return lambda: predict(forests, [KERNEL], [DEVICE])[0][0]
+
+
+@pytest.fixture
+def ask(database):
+    with start(database=database.url) as server, open_channel(server.address) as channel:
+        method = predictor_pb2_grpc.PredictorServiceStub(channel).Predict
+        yield lambda **fields: call(method, predictor_pb2.PredictRequest(**fields)).devices
+
+
+def test_the_roofline_answers_until_a_forest_does_and_new_versions_take_over(database, answer):
+    assert answer() == ROOFLINE
+    for version, factor in enumerate([2, 3], start=1):
+        publish_model(database, STORE_KIND, "box", model(factor), DETAILS)
+        got, expected_us = answer(), factor * ROOFLINE.time_us
+        assert (got.basis, got.model_version) == ("measurements", version)
+        assert [got.time_low_us, got.time_us, got.time_high_us] == pytest.approx(
+            [0.5 * expected_us, expected_us, 1.5 * expected_us]
+        )
+
+
+@pytest.mark.parametrize(
+    ("content", "details"),
+    [
+        pytest.param(b"not onnx", DETAILS, id="garbage"),
+        pytest.param(model(3)[:-40], DETAILS, id="truncated"),
+        pytest.param(model(3, width=5), DETAILS, id="other inputs"),
+        pytest.param(model(math.nan), DETAILS, id="always nan"),
+        pytest.param(model(3, weight=1e9), DETAILS, id="absurd on real kernels"),
+        pytest.param(model(3), DETAILS | {"format": FORMAT + 1}, id="later format"),
+        pytest.param(model(3), {}, id="no details"),
+    ],
+)
+def test_a_bad_version_is_refused_once_and_the_last_good_one_serves(
+    database, answer, caplog, content, details
+):
+    publish_model(database, STORE_KIND, "box", model(2), DETAILS)
+    publish_model(database, STORE_KIND, "box", content, details)
+    assert [answer().model_version for _ in range(3)] == [1, 1, 1]
+    assert caplog.text.count("refusing version 2 of the forest for box") == 1
+
+
+def test_a_model_changed_in_the_store_is_refused(database, answer):
+    publish_model(database, STORE_KIND, "box", model(2), DETAILS)
+    with database.write() as connection:
+        connection.execute(tables.models.update().values(content=model(9)))
+    assert answer() == ROOFLINE
+
+
+def test_the_loaded_forest_serves_while_the_store_fails(database, answer):
+    publish_model(database, STORE_KIND, "box", model(2), DETAILS)
+    before = answer()
+    with database.write() as connection:
+        tables.models.drop(connection)
+    assert answer() == before
+
+
+def test_each_device_gets_its_own_model_for_every_kernel(database, ask):
+    publish_model(database, STORE_KIND, "box", model(2), DETAILS)
+    other = to_message(DeviceSpec("T4", "gpu", 40, 1590, 8141, 254, 320), common_pb2.DeviceSpec)
+    box, t4 = ask(kernels=[KERNEL_MESSAGE, common_pb2.KernelFeatures()], devices=[DEVICE_MESSAGE, other])
+    assert (box.model, t4.model) == ("box", "T4")
+    assert [p.basis for p in box.predictions] == [common_pb2.PREDICTION_BASIS_MEASUREMENTS] * 2
+    assert [p.basis for p in t4.predictions] == [common_pb2.PREDICTION_BASIS_ROOFLINE] * 2
+    assert box.predictions[0].time_us == pytest.approx(2 * ROOFLINE.time_us)
+    assert not ask(devices=[DEVICE_MESSAGE])[0].predictions
+
+
+@pytest.mark.parametrize(
+    ("kernels", "devices", "message"),
+    [
+        ([common_pb2.KernelFeatures(flop32=math.nan)], [DEVICE_MESSAGE], r"kernels\[0\]: flop32 is nan"),
+        ([KERNEL_MESSAGE], [DEVICE_MESSAGE, common_pb2.DeviceSpec()], r"devices\[1\]: model"),
+        ([KERNEL_MESSAGE], [], "devices has 0 entries"),
+        ([KERNEL_MESSAGE] * 1001, [DEVICE_MESSAGE] * 100, "split the call"),
+    ],
+)
+def test_a_bad_request_names_its_field(ask, kernels, devices, message):
+    with pytest.raises(InvalidArgumentError, match=message):
+        ask(kernels=kernels, devices=devices)

@@ -1,0 +1,29 @@
+"""Nodes, and a scheduler whose time the test moves."""
+
+from gpuloom_perf.devices import DeviceSpec
+from gpuloom_placement.cluster import Device, Node
+from gpuloom_scheduler.journal import MemoryJournal
+from gpuloom_scheduler.predictions import Predictions
+from gpuloom_scheduler.scheduler import Scheduler
+
+SLOW_CPU = DeviceSpec("slow", "cpu", 2, 3000, 100, 50, 10)
+FAST_CPU = DeviceSpec("fast", "cpu", 8, 3000, 400, 200, 40)
+GPU = DeviceSpec("A10", "gpu", 72, 1695, 31_000, 970, 600)
+
+
+def node(name, gpus=0, cpu=None, port=1):
+    devices = tuple(Device(GPU, index, 24_576) for index in range(gpus))
+    return Node(name, 8000, 65_536, devices, cpu and Device(cpu), f"{name}:{port}" if cpu else "")
+
+
+class Clock:
+    def __init__(self):
+        self.now = 0.0
+
+    def __call__(self):
+        return self.now
+
+
+def scheduler(*declared, journal=None, clock=None, ask=None, **options):
+    clock = clock or Clock()
+    return Scheduler(journal or MemoryJournal(), Predictions(ask, clock), clock, declared=declared, **options)

@@ -1,0 +1,66 @@
+import subprocess
+import sys
+import time
+
+import pytest
+
+from gpuloom.v1 import trainer_pb2, trainer_pb2_grpc
+from gpuloom_perf.forest import STORE_KIND
+from gpuloom_rpc.channels import call, open_channel
+from gpuloom_rpc.errors import NotFoundError
+from gpuloom_store.models import model_versions
+from gpuloom_store.trainings import is_claimed, last_trained_sample_id
+from gpuloom_trainer.schedule import due_models
+from gpuloom_trainer.service import start
+
+SHORT_RUN = """
+import sys
+from gpuloom_trainer.service import start
+start(database=sys.argv[1], embedded=True, check_interval_s=3600).stop()
+"""
+
+
+def eventually(condition):
+    give_up_at = time.monotonic() + 240
+    while not condition() and time.monotonic() < give_up_at:
+        time.sleep(0.02)
+    return condition()
+
+
+def test_training_on_request(database, record):
+    with (
+        start(database=database.url, check_interval_s=3600) as server,
+        open_channel(server.address) as channel,
+    ):
+
+        def train(**fields):
+            method = trainer_pb2_grpc.TrainerServiceStub(channel).TrainForests
+            return call(method, trainer_pb2.TrainForestsRequest(**fields), timeout_s=300).outcomes
+
+        assert not train()
+        record(40)
+        with pytest.raises(NotFoundError, match="'T4' has no samples; these have: box"):
+            train(device_model="T4")
+        [outcome] = train()
+    assert (outcome.device_model, outcome.model_version, outcome.held_out_samples) == ("box", 1, 10)
+
+
+def test_new_samples_start_a_fit_and_stopping_gives_its_claim_back(database, record, caplog):
+    with start(database=database.url, check_interval_s=0.02):
+        record(40)
+        assert eventually(lambda: is_claimed(database, STORE_KIND, "box") or not due_models(database))
+    assert not is_claimed(database, STORE_KIND, "box")
+    assert due_models(database) == ["box"] or model_versions(database, STORE_KIND, "box") == [1]
+    assert not caplog.messages
+
+
+def test_a_short_embedded_run_ends_without_its_fit_and_the_forest_still_comes(database, record):
+    record(40)
+    # The fit cannot begin while this transaction is open, so a run that waited for it would never end.
+    with database.write():
+        run = subprocess.run(
+            [sys.executable, "-c", SHORT_RUN, database.url], capture_output=True, timeout=120
+        )
+    assert (run.returncode, run.stdout, run.stderr) == (0, b"", b"")
+    assert eventually(lambda: last_trained_sample_id(database, STORE_KIND, "box") == 40)
+    assert model_versions(database, STORE_KIND, "box") == [1]
