@@ -1,0 +1,1 @@
+"""Turns IR into kernels and runs them. Internal."""

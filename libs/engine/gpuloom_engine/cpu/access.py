@@ -1,0 +1,76 @@
+"""Loads and stores of one vector. `active` marks the lanes in use, and is None if all are."""
+
+from gpuloom_engine.cpu.function import Function, Value, constant, lane_numbers, memory_type
+from gpuloom_engine.cpu.schedule import Access
+from gpuloom_ir.types import Scalar
+
+CACHE_LINE = 64
+METADATA = "!0 = !{i32 1}"
+
+
+def lane_offsets(f: Function, stride: Value, lanes: int) -> Value:
+    return f.binary("mul", f.spread(stride, lanes), lane_numbers("i64", range(lanes)))
+
+
+def load(
+    f: Function,
+    pointer: Value,
+    type_: Scalar,
+    lanes: int,
+    access: Access,
+    stride: Value,
+    active: Value | None,
+) -> Value:
+    """The elements as memory holds them: a bool is a byte. Idle lanes hold one, which is safe to divide by."""
+    elem = memory_type(type_)
+    if access is Access.SAME:
+        return f.spread(f.load(pointer, elem), lanes)
+    if access is Access.NEXT and active is None:
+        return f.load(pointer, elem, lanes)
+    idle, kind = constant(elem, lanes, 1), "load"
+    if access is Access.STRIDED:
+        pointer, kind = f.advance(pointer, elem, lane_offsets(f, stride, lanes)), "gather"
+    mask = active or constant("i1", lanes, True)
+    return f.call(f"llvm.masked.{kind}.{idle.suffix}.{pointer.suffix}", idle, [pointer, mask, idle])
+
+
+def store(
+    f: Function,
+    pointer: Value,
+    value: Value,
+    access: Access,
+    stride: Value,
+    active: Value | None,
+    streaming: Value,
+) -> None:
+    value = f.convert("zext", value, "i8") if value.elem == "i1" else value
+    if access is Access.NEXT and active is None:
+        _store_whole(f, pointer, value, streaming)
+        return
+    kind = "store"
+    if access is Access.STRIDED:
+        pointer, kind = f.advance(pointer, value.elem, lane_offsets(f, stride, value.lanes)), "scatter"
+    mask = active or constant("i1", value.lanes, True)
+    f.call(f"llvm.masked.{kind}.{value.suffix}.{pointer.suffix}", None, [value, pointer, mask])
+
+
+def _store_whole(f: Function, pointer: Value, value: Value, streaming: Value) -> None:
+    """A store that bypasses the cache saves reading the line first, but needs whole, aligned lines."""
+    bits = {"float": 32, "double": 64}.get(value.elem) or int(value.elem[1:])
+    if value.lanes * bits < 8 * CACHE_LINE:
+        f.store(pointer, value)
+        return
+    aligned = f.compare("eq", bytes_to_line(f, pointer), 0)
+    for bypass in f.cases(f.binary("and", streaming, aligned)):
+        f.store(pointer, value, f"align {CACHE_LINE}, !nontemporal !0" if bypass else "align 1")
+
+
+def bytes_to_line(f: Function, pointer: Value) -> Value:
+    """The distance to the next start of a cache line."""
+    address = f.convert("ptrtoint", pointer, "i64")
+    return f.binary("and", f.binary("sub", address.like(0), address), CACHE_LINE - 1)
+
+
+def store_compressed(f: Function, pointer: Value, value: Value, keep: Value) -> None:
+    value = f.convert("zext", value, "i8") if value.elem == "i1" else value
+    f.call(f"llvm.masked.compressstore.{value.suffix}", None, [value, pointer, keep])

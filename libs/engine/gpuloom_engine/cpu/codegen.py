@@ -1,0 +1,334 @@
+"""A kernel and its schedule as an LLVM module.
+
+The module exports `i64 kernel(ptr words, i64 budget)`. Each thread that calls it claims chunks of
+the outer loop until none is left or it has done `budget` of them, and gets back whether any is left.
+
+A body is written once. Only its loads and stores have a second, masked form for the end of a row.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from gpuloom_engine.cpu import access, arguments, vmath
+from gpuloom_engine.cpu.accumulator import Accumulator
+from gpuloom_engine.cpu.arithmetic import cast, operate
+from gpuloom_engine.cpu.function import (
+    Function,
+    Value,
+    Variable,
+    constant,
+    i64,
+    lane_numbers,
+    memory_type,
+    register_type,
+)
+from gpuloom_engine.cpu.schedule import Access, Schedule
+from gpuloom_engine.kernel import Kernel, Loop, Sink, Step
+from gpuloom_engine.partials import state_types
+from gpuloom_ir.build import const_value
+from gpuloom_ir.nodes import make
+from gpuloom_ir.ops import TRANSCENDENTAL, Op
+from gpuloom_ir.types import Merger, Scalar
+
+SYMBOL = "kernel"
+#: With more calls than this, inlining them costs more compile time than it saves.
+MAX_INLINED_CALLS = 4
+
+#: Each stream's position: a pointer, or a range's value.
+Cursors = Sequence[Value]
+Drain = Callable[[Sequence[Value], Cursors, Value | None], None]
+
+
+def generate(kernel: Kernel, schedule: Schedule, features: frozenset[str]) -> str:
+    f = Function()
+    _Generator(f, kernel, schedule, features).claim_chunks()
+    f.definitions["!0"] = access.METADATA
+    return f.module(f"define i64 @{SYMBOL}(ptr %words, i64 %budget)", "nounwind")
+
+
+@dataclass(frozen=True)
+class _Lanes:
+    """How many of a vector's lanes are in use; `full` is None where all always are."""
+
+    count: Value
+    full: Value | None
+
+
+class _Generator:
+    def __init__(self, f: Function, kernel: Kernel, schedule: Schedule, features: frozenset[str]) -> None:
+        self.f, self.kernel, self.schedule, self.features = f, kernel, schedule, features
+        self.words = arguments.words(kernel, schedule.ranks)
+        self.values: dict[int, Value] = {}
+        self.types: dict[int, Scalar] = {}
+        self.loaded: dict[tuple[int, str], Value] = {}
+        self.inline = sum(loop.transcendentals for loop in kernel.loops) <= MAX_INLINED_CALLS
+        self.streaming = f.compare("ne", self.word(arguments.STREAMING), 0)
+
+    def word(self, at: int, elem: str = "i64") -> Value:
+        """An argument, loaded once on entry so that no store can be thought to change it."""
+        if (at, elem) not in self.loaded:
+            with self.f.on_entry():
+                self.loaded[at, elem] = self.f.load(
+                    self.f.advance(Value("ptr", 0, "%words"), "i64", i64(at)), elem
+                )
+        return self.loaded[at, elem]
+
+    def extent(self, loop: int, axis: int) -> Value:
+        return self.word(self.words.axes[loop][axis])
+
+    def stride(self, loop: int, axis: int, stream: int) -> Value:
+        if (
+            axis == -1
+            and loop in self.schedule.vectorised
+            and self.schedule.access[stream] is not Access.STRIDED
+        ):
+            return i64(self.schedule.access[stream].value)
+        return self.word(self.words.axes[loop][axis] + 1 + stream)
+
+    def lane_stride(self, stream: int) -> Value:
+        along = self.schedule.vectorised.intersection(self.kernel.streams[stream].loops)
+        return self.stride(min(along), -1, stream) if along else i64(0)
+
+    def moved(self, cursors: Cursors, loop: int, axis: int, index: Value) -> Cursors:
+        f, moved = self.f, list(cursors)
+        for at, stream in enumerate(self.kernel.streams):
+            if loop in stream.loops:
+                distance = f.binary("mul", index, self.stride(loop, axis, at))
+                if stream.elem is None:
+                    moved[at] = f.binary("add", cursors[at], distance)
+                else:
+                    moved[at] = f.advance(cursors[at], memory_type(stream.elem), distance)
+        return moved
+
+    def claim_chunks(self) -> None:
+        """Claims shrink as work runs out: long runs keep threads off each other's pages, short ones even the finish."""
+        f, chunks, budget = self.f, self.word(arguments.CHUNKS), Value("i64", 0, "%budget")
+        counter = f.advance(Value("ptr", 0, "%words"), "i64", i64(arguments.NEXT_CHUNK))
+
+        def left() -> Value:
+            return f.binary("sub", chunks, f.emit("i64", 0, f"load atomic i64, {counter} monotonic, align 8"))
+
+        spent = f.variable(i64(0))
+        with f.while_below(spent, budget) as so_far:
+            share = f.intrinsic("smax", f.binary("sdiv", left(), self.word(arguments.CLAIM_DIVISOR)), i64(1))
+            share = f.intrinsic("smin", share, budget)
+            first = f.emit("i64", 0, f"atomicrmw add {counter}, {share} monotonic, align 8")
+            end = f.intrinsic("smin", f.binary("add", first, share), chunks)
+            with f.count(first, end) as chunk:
+                self.chunk(chunk)
+            f.set(spent, f.select(f.compare("slt", end, chunks), f.binary("add", so_far, share), budget))
+        f.lines.append("fence seq_cst")  # makes streaming stores visible
+        f.lines.append(f"ret {f.convert('zext', f.compare('sgt', left(), 0), 'i64')}")
+
+    def chunk(self, chunk: Value) -> None:
+        f, root = self.f, self.kernel.root
+        start = f.binary("mul", chunk, self.word(arguments.CHUNK_SIZE))
+        end = f.intrinsic(
+            "smin", f.binary("add", start, self.word(arguments.CHUNK_SIZE)), self.word(arguments.SIZE)
+        )
+        drains: list[Drain] = []
+        partials = []
+        word, stream = self.words.sinks, self.kernel.reads
+        for sink in root.sinks:
+            if isinstance(sink.builder, Merger):
+                accumulator = Accumulator(f, sink.builder, self.schedule.lanes[0])
+                drains.append(_merging(accumulator))
+                partials.append((accumulator, word))
+                word += len(state_types(sink.builder))
+            elif sink.is_dense:
+                drains.append(self.storing(stream))
+                stream += 1
+            else:
+                drains.append(self.filtering(sink, word, chunk))
+                word += 2
+        for cursors, first, last in self.rows(start, end):
+            self.row(root, cursors, first, last, drains, None)
+        for accumulator, word in partials:
+            for at, value in enumerate(accumulator.state(1)):
+                f.store(f.advance(self.word(word + at, "ptr"), value.elem, chunk), value)
+
+    def rows(self, start: Value, end: Value) -> Iterator[tuple[Cursors, Value, Value]]:
+        """The outer loop from one flat position to another, as runs along its last axis."""
+        f, rank = self.f, self.schedule.ranks[0]
+        starts = [
+            self.word(self.words.starts + at, "i64" if stream.elem is None else "ptr")
+            for at, stream in enumerate(self.kernel.streams)
+        ]
+        if rank == 1:
+            yield starts, start, end
+            return
+        indices: list[Variable] = []
+        rest = start
+        for axis in reversed(range(rank)):
+            indices.insert(0, f.variable(f.binary("urem", rest, self.extent(0, axis))))
+            rest = f.binary("udiv", rest, self.extent(0, axis))
+        position = f.variable(start)
+        with f.while_below(position, end) as here:
+            cursors: Cursors = starts
+            for axis in range(rank - 1):
+                cursors = self.moved(cursors, 0, axis, f.get(indices[axis]))
+            first = f.get(indices[-1])
+            length = f.intrinsic(
+                "smin", f.binary("sub", self.extent(0, -1), first), f.binary("sub", end, here)
+            )
+            yield cursors, first, f.binary("add", first, length)
+            f.set(position, f.binary("add", here, length))
+            f.set(indices[-1], i64(0))
+            carry = i64(1)
+            for axis in reversed(range(rank - 1)):
+                index = f.binary("add", f.get(indices[axis]), carry)
+                wraps = f.compare("eq", index, self.extent(0, axis))
+                f.set(indices[axis], f.select(wraps, i64(0), index))
+                carry = f.convert("zext", wraps, "i64")
+
+    def row(
+        self,
+        loop: Loop,
+        cursors: Cursors,
+        first: Value,
+        last: Value,
+        drains: list[Drain],
+        outer: _Lanes | None,
+    ) -> None:
+        f, lanes = self.f, self.schedule.lanes[loop.number]
+        if loop.number not in self.schedule.vectorised:
+            with f.count(first, last) as index:
+                self.body(
+                    loop, self.moved(cursors, loop.number, -1, index), drains, outer or _Lanes(i64(1), None)
+                )
+            return
+        position = f.variable(first)
+        step = f.variable(self.first_step(loop, self.moved(cursors, loop.number, -1, first), last))
+        with f.while_below(position, last) as index:
+            count = f.intrinsic("smin", f.get(step), f.binary("sub", last, index))
+            in_use = _Lanes(count, f.compare("eq", count, lanes))
+            self.body(loop, self.moved(cursors, loop.number, -1, index), drains, in_use)
+            f.set(position, f.binary("add", index, f.get(step)))
+            f.set(step, i64(lanes))
+
+    def first_step(self, loop: Loop, cursors: Cursors, last: Value) -> Value:
+        """A short first vector aligns the streaming stores of a long row.
+
+        Not beside a merger, whose lanes must not depend on addresses.
+        """
+        f, lanes, stream = self.f, self.schedule.lanes[loop.number], self.kernel.reads
+        if not all(sink.is_dense for sink in loop.sinks) or self.schedule.access[stream] is not Access.NEXT:
+            return i64(lanes)
+        gap = f.binary("udiv", access.bytes_to_line(f, cursors[stream]), loop.sinks[0].builder.elem.bits // 8)
+        worthwhile = f.binary("and", self.streaming, f.compare("sgt", last, 16 * lanes))
+        wanted = f.binary("and", worthwhile, f.compare("ne", gap, 0))
+        return f.select(wanted, f.intrinsic("smin", gap, i64(lanes)), lanes)
+
+    def masks(self, in_use: _Lanes, lanes: int) -> Iterator[Value | None]:
+        """Yields None in the branch for whole vectors, then the active lanes in the other."""
+        f = self.f
+        if in_use.full is None:
+            yield None
+            return
+        for full in f.cases(in_use.full):
+            if full:
+                yield None
+            else:
+                count = f.spread(f.convert("trunc", in_use.count, "i8"), lanes)
+                yield f.compare("ult", lane_numbers("i8", range(lanes)), count)
+
+    def body(self, loop: Loop, cursors: Cursors, drains: list[Drain], in_use: _Lanes) -> None:
+        f, lanes = self.f, self.schedule.lanes[loop.number]
+        loads = {step: f.declare(memory_type(step.type), lanes) for step in loop.steps if step.op is Op.ITER}
+        for active in self.masks(in_use, lanes) if loads else ():
+            for step, variable in loads.items():
+                how, stride = self.schedule.access[step.attr], self.lane_stride(step.attr)
+                f.set(variable, access.load(f, cursors[step.attr], step.type, lanes, how, stride, active))
+        for item in loop.body:
+            if isinstance(item, Loop):
+                self.inner(item, cursors, in_use, lanes)
+                continue
+            if item.op is Op.ITER:
+                value = f.get(loads[item])
+                value = f.compare("ne", value, 0) if item.type is Scalar.BOOL else value
+            else:
+                value = self.compute(item, cursors, lanes)
+            self.values[item.name], self.types[item.name] = value, item.type
+        # Lanes that belong to the outer loop are dropped there, so an inner merger need not mask them.
+        own = loop.number in self.schedule.vectorised
+        for active in self.masks(in_use, lanes) if own else (None,):
+            for sink, drain in zip(loop.sinks, drains, strict=True):
+                names = sink.values if sink.guard is None else (*sink.values, sink.guard)
+                drain([f.spread(self.values[name], lanes) for name in names], cursors, active)
+
+    def inner(self, loop: Loop, cursors: Cursors, in_use: _Lanes, outer_lanes: int) -> None:
+        f, number = self.f, loop.number
+        mergers = [sink.builder for sink in loop.sinks if isinstance(sink.builder, Merger)]
+        accumulators = [Accumulator(f, merger, self.schedule.lanes[number]) for merger in mergers]
+
+        def over(axis: int, cursors: Cursors) -> None:
+            if axis == self.schedule.ranks[number] - 1:
+                self.row(
+                    loop, cursors, i64(0), self.extent(number, -1), list(map(_merging, accumulators)), in_use
+                )
+                return
+            with f.count(i64(0), self.extent(number, axis)) as index:
+                over(axis + 1, self.moved(cursors, number, axis, index))
+
+        over(0, cursors)
+        names = iter(loop.results)
+        for accumulator in accumulators:
+            types = (accumulator.merger.elem, Scalar.I64)
+            for value, type_ in zip(accumulator.result(outer_lanes), types, strict=False):
+                name = next(names)
+                self.values[name], self.types[name] = value, type_
+
+    def compute(self, step: Step, cursors: Cursors, lanes: int) -> Value:
+        f = self.f
+        args = [f.spread(self.values[name], lanes) for name in step.args]
+        match step.op:
+            case Op.CONST:
+                number = const_value(make(Op.CONST, (), step.type, step.attr)).item()
+                return constant(register_type(step.type), lanes, number)
+            case Op.PARAM:  # spread where it is used, so that it occupies one register
+                value = self.word(self.words.scalars + step.attr, memory_type(step.type))
+                return f.compare("ne", value, 0) if step.type is Scalar.BOOL else value
+            case Op.RANGE:
+                offsets = access.lane_offsets(f, self.lane_stride(step.attr), lanes)
+                return f.binary("add", f.spread(cursors[step.attr], lanes), offsets)
+            case Op.SELECT:
+                return f.select(*args)
+            case Op.CAST:
+                return cast(f, args[0], self.types[step.args[0]], step.type)
+            case op if op in TRANSCENDENTAL:
+                symbol, definitions = vmath.define(op, step.type, lanes, self.features)
+                f.definitions.update(definitions)
+                call = f"call fastcc {args[0].type} @{symbol}({', '.join(map(str, args))})"
+                return f.emit(args[0].elem, lanes, call + " alwaysinline" * self.inline)
+        return operate(f, step.op, self.types[step.args[0]], *args)
+
+    def storing(self, stream: int) -> Drain:
+        def drain(values: Sequence[Value], cursors: Cursors, active: Value | None) -> None:
+            how, stride = self.schedule.access[stream], self.lane_stride(stream)
+            if values[0].lanes == 1:
+                how = Access.NEXT
+            access.store(self.f, cursors[stream], values[0], how, stride, active, self.streaming)
+
+        return drain
+
+    def filtering(self, sink: Sink, word: int, chunk: Value) -> Drain:
+        f, output = self.f, self.word(word, "ptr")
+        bounds = f.advance(self.word(word + 1, "ptr"), "i64", chunk)
+        position, limit = f.variable(f.load(bounds, "i64")), f.load(f.advance(bounds, "i64", i64(1)), "i64")
+
+        def drain(values: Sequence[Value], cursors: Cursors, active: Value | None) -> None:
+            value, keep = values
+            keep = keep if active is None else f.binary("and", keep, active)
+            here = f.get(position)
+            after = f.binary("add", here, f.convert("zext", f.intrinsic("ctpop", f.bits_of(keep)), "i64"))
+            with f.when(f.compare("sle", after, limit)):  # false only if an input changed since the count
+                access.store_compressed(
+                    f, f.advance(output, memory_type(sink.builder.elem), here), value, keep
+                )
+                f.set(position, after)
+
+        return drain
+
+
+def _merging(accumulator: Accumulator) -> Drain:
+    return lambda values, cursors, active: accumulator.merge(values, active)

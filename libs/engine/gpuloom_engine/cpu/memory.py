@@ -1,0 +1,89 @@
+"""Buffers for results. Fresh pages cost more than most kernels, so freed blocks are used again."""
+
+import os
+import threading
+from collections import deque
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_ALIGNMENT = 64
+#: Below this, the allocator reuses memory by itself.
+_POOLED_BYTES = 128 << 10
+MAX_IDLE_BYTES = 1 << 30
+MAX_IDLE_BLOCKS = 32
+
+
+class Loan:
+    """The base of a pooled array. Its block goes back when the last view of the array is dropped."""
+
+    __slots__ = ("__array_interface__", "block", "pool")
+
+    def __init__(self, pool: "_Pool", block: NDArray[np.uint8], length: int, dtype: np.dtype[Any]) -> None:
+        self.pool, self.block = pool, block
+        start = -(-address_of(block) // _ALIGNMENT) * _ALIGNMENT
+        self.__array_interface__ = {
+            "shape": (length,),
+            "typestr": dtype.str,
+            "data": (start, False),
+            "version": 3,
+        }
+
+    def __del__(self) -> None:
+        self.pool.give_back(self.block)
+
+
+class _Pool:
+    def __init__(self) -> None:
+        self.idle: deque[NDArray[np.uint8]] = deque()
+        self.lock = threading.Lock()
+
+    def take(self, size: int) -> NDArray[np.uint8]:
+        with self.lock:
+            for at in reversed(range(len(self.idle))):  # the latest is the likeliest to be in cache
+                if size <= len(self.idle[at]) <= size + size // 16:
+                    block = self.idle[at]
+                    del self.idle[at]
+                    return block
+            released = 0  # idle blocks must not add to the peak
+            while self.idle and released < size:
+                released += len(self.idle.popleft())
+        return np.empty(size, np.uint8)  # NumPy asks for huge pages
+
+    def give_back(self, block: NDArray[np.uint8]) -> None:
+        # The collector may run this inside `take`, so it never waits; the block is then simply freed.
+        if len(block) <= MAX_IDLE_BYTES and self.lock.acquire(blocking=False):
+            try:
+                self.idle.append(block)
+                while len(self.idle) > MAX_IDLE_BLOCKS or sum(map(len, self.idle)) > MAX_IDLE_BYTES:
+                    self.idle.popleft()
+            finally:
+                self.lock.release()
+
+    def after_fork(self) -> None:
+        self.lock = threading.Lock()
+        self.idle.clear()
+
+
+_pool = _Pool()
+os.register_at_fork(after_in_child=_pool.after_fork)
+
+
+def allocate(length: int, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """An uninitialised flat array."""
+    size = length * dtype.itemsize
+    if size < _POOLED_BYTES:
+        return np.empty(length, dtype)
+    return np.asarray(Loan(_pool, _pool.take(size + _ALIGNMENT), length, dtype))
+
+
+def address_of(array: NDArray[Any]) -> int:
+    address: int = array.__array_interface__["data"][0]
+    return address
+
+
+def release_idle() -> None:
+    """Give every idle block back to the system."""
+    with _pool.lock:
+        _pool.idle.clear()

@@ -1,0 +1,81 @@
+"""Chooses how a kernel is vectorised. A kernel is compiled once for each schedule it meets."""
+
+import math
+from dataclasses import dataclass
+from enum import Enum
+
+from gpuloom_engine.geometry import Geometry
+from gpuloom_engine.kernel import Kernel, Loop
+from gpuloom_ir.ops import Op
+from gpuloom_ir.types import Merger
+
+MAX_LANES = 64
+#: Rows shorter than this would leave most lanes of a wide vector idle.
+_SHORT_ROW = 48
+_PER_LANE_OPS = (Op.FLOORDIV, Op.MOD, Op.FMOD)
+
+
+class Access(Enum):
+    """How a stream moves from one lane to the next."""
+
+    SAME = 0
+    NEXT = 1
+    STRIDED = 2
+
+
+@dataclass(frozen=True)
+class Schedule:
+    #: For each loop, its number of axes and the lanes of its values.
+    ranks: tuple[int, ...]
+    lanes: tuple[int, ...]
+    #: The loops whose last axis is spread over the lanes: the outer one, or all the innermost ones.
+    vectorised: frozenset[int]
+    #: One for each stream.
+    access: tuple[Access, ...]
+
+
+def choose(kernel: Kernel, geometry: Geometry, vector_bytes: int) -> Schedule:
+    innermost = [loop for loop in kernel.loops if not loop.inner]
+    chosen = min([kernel.root], innermost, key=lambda loops: _cost(kernel, geometry, loops))
+    vectorised = frozenset(loop.number for loop in chosen)
+    rows = [geometry.axes[number] for number in vectorised]
+    has_rows = bool(kernel.root.inner) or len(rows[0]) > 1
+    short = has_rows and min(axes[-1].extent for axes in rows) < _SHORT_ROW
+    width = _width(kernel, vector_bytes, short)
+    access = []
+    for at, stream in enumerate(kernel.streams):
+        along = [number for number in stream.loops if number in vectorised]
+        stride = geometry.axes[along[0]][-1].strides[at] if along else 0
+        if stride == 0 and at >= kernel.reads:
+            stride = 2  # a store needs an address for each lane
+        access.append(Access(stride) if stride in (0, 1) else Access.STRIDED)
+    lanes = tuple(width if 0 in vectorised or loop.number in vectorised else 1 for loop in kernel.loops)
+    return Schedule(tuple(map(len, geometry.axes)), lanes, vectorised, tuple(access))
+
+
+def _cost(kernel: Kernel, geometry: Geometry, loops: list[Loop]) -> float:
+    """Rough cycles for each innermost iteration, if these loops are the vectorised ones."""
+    hot = [at for at, stream in enumerate(kernel.streams) if not kernel.loops[stream.loops[-1]].inner]
+    cost = 0.0
+    for loop in loops:
+        extent, strides = geometry.axes[loop.number][-1]
+        cost += sum(1.0 for at in hot if strides[at] not in (0, 1)) + 2 / min(max(extent, 1), 8)
+        if loop.number:  # the lanes are folded together after every run of the loop
+            cost += 16 / max(math.prod(axis.extent for axis in geometry.axes[loop.number]), 1)
+    return cost / len(loops)
+
+
+def _width(kernel: Kernel, vector_bytes: int, short: bool) -> int:
+    """Several native vectors at once hide the latency of polynomials and of running sums."""
+    steps = [step for loop in kernel.loops for step in loop.steps]
+    sinks = [sink for loop in kernel.loops for sink in loop.sinks]
+    if short or len(steps) > 400 or any(step.op in _PER_LANE_OPS for step in steps):
+        unroll = 1
+    elif any(loop.transcendentals for loop in kernel.loops):
+        unroll = 4
+    elif len(kernel.streams) > 8 or sum(isinstance(sink.builder, Merger) for sink in sinks) > 3:
+        unroll = 1
+    else:
+        unroll = 2
+    widest = max((step.type.dtype.itemsize for step in steps), default=8)
+    return min(unroll * vector_bytes // widest, MAX_LANES)

@@ -1,0 +1,100 @@
+"""The threads that run kernels beside the caller."""
+
+import math
+import os
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from queue import SimpleQueue
+
+from gpuloom_engine.errors import Cancelled
+
+
+def allowed_cores() -> int:
+    """`GPULOOM_THREADS`, or else the cores that this process's affinity and CPU quota allow."""
+    if setting := os.environ.get("GPULOOM_THREADS"):
+        if not setting.isdecimal() or not 0 < int(setting) <= 4096:
+            raise ValueError(f"GPULOOM_THREADS is {setting!r}; it must be a whole number from 1 to 4096")
+        return int(setting)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with suppress(OSError, ValueError):  # no cgroup, or a quota of "max"
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        cores = min(cores, math.ceil(int(quota) / int(period)))
+    return cores
+
+
+class _Job:
+    """A helper joins only while the job is open, so the caller never waits for one that is busy elsewhere."""
+
+    def __init__(self, work: Callable[[], int]) -> None:
+        self.work: Callable[[], int] | None = work
+        self.helpers = 0
+        self.changed = threading.Condition(threading.Lock())
+
+    def help(self) -> None:
+        with self.changed:
+            self.helpers += 1
+        try:
+            while (work := self.work) is not None and work():
+                pass
+        finally:
+            work = None
+            with self.changed:
+                self.helpers -= 1
+                self.changed.notify()
+
+    def close(self) -> None:
+        """Returns only when no helper can touch the buffers any more, even after Ctrl-C."""
+        self.work = None
+        interruption = None
+        while True:
+            try:
+                with self.changed:
+                    self.changed.wait_for(lambda: not self.helpers)
+                break
+            except BaseException as error:
+                interruption = error
+        if interruption is not None:
+            raise interruption
+
+
+class _Pool:
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self.jobs: SimpleQueue[_Job] = SimpleQueue()
+        self.size = 0
+
+    def offer(self, job: _Job, helpers: int) -> None:
+        with suppress(RuntimeError):  # no thread can start, as at shutdown; the caller does the work
+            while self.size < helpers:
+                threading.Thread(target=self.serve, name="gpuloom-worker", daemon=True).start()
+                self.size += 1
+        for _ in range(min(helpers, self.size)):
+            self.jobs.put(job)
+
+    def serve(self) -> None:
+        while True:
+            self.jobs.get().help()
+
+
+_pool = _Pool()
+os.register_at_fork(after_in_child=_pool.reset)
+
+
+def share(work: Callable[[], int], threads: int, cancelled: Callable[[], bool] | None) -> None:
+    """Call `work` on this many threads until it returns zero. Signals and `cancelled` are seen between calls."""
+    job = _Job(work) if threads > 1 else None
+    try:
+        if job is not None:
+            _pool.offer(job, threads - 1)
+        while True:
+            if cancelled is not None and cancelled():
+                raise Cancelled("the run was cancelled")
+            if not work():
+                return
+    finally:
+        if job is not None:
+            job.close()

@@ -1,0 +1,182 @@
+"""Runs a plan on a device: host steps, bounds checks, outputs and launches."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from gpuloom_engine.device import Call, Device
+from gpuloom_engine.geometry import Geometry, measure, row_major
+from gpuloom_engine.kernel import Kernel, Loop, Sink, Step, Stream
+from gpuloom_engine.plan import HostStep, Launch, Plan, held
+from gpuloom_ir.check import check_arguments
+from gpuloom_ir.errors import IRError
+from gpuloom_ir.ops import MAX_AXES, Op
+from gpuloom_ir.types import SCALAR_OF_DTYPE, Appender, Vec
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """The strided part of a flat array that takes the first output. Units are elements."""
+
+    array: Any
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+
+@dataclass(slots=True)
+class Execution:
+    #: A buffer or a NumPy scalar for each output; None for the one that went to a target.
+    values: list[Any] = field(default_factory=list)
+    kernel_us: list[float] = field(default_factory=list)
+    compile_us: float = 0.0
+
+
+def execute(
+    plan: Plan,
+    args: Sequence[Any],
+    device: Device,
+    into: Target | None = None,
+    cancelled: Callable[[], bool] | None = None,
+) -> Execution:
+    """Run a plan. Every output is computed from the arguments as they were, whatever `into` overlaps.
+
+    Raises IRError for arguments that do not suit the program, MemoryError, and Cancelled.
+    """
+    check_arguments(plan.program, args)
+    if into is not None:
+        _check_target(plan, into)
+    run = _Run(plan, plan.slots(args), device, into, cancelled)
+    for step, freed in plan.steps:
+        if isinstance(step, HostStep):
+            run.slots[step.result] = step.evaluate(run.slots)
+        else:
+            run.launch(step)
+        for slot in freed:
+            run.slots[slot] = None
+    return run.finish(args)
+
+
+def _check_target(plan: Plan, into: Target) -> None:
+    wanted = plan.program.outputs[0].type
+    if not isinstance(wanted, Vec) or wanted.elem.dtype != into.array.dtype:
+        raise IRError(f"the first output is {wanted}, but its destination holds {into.array.dtype}")
+    if not 0 < len(into.shape) == len(into.strides) <= MAX_AXES:
+        raise IRError(f"a destination needs 1 to {MAX_AXES} extents, and a stride for each")
+    if isinstance(into.array, np.ndarray) and not into.array.flags.writeable:
+        raise IRError("the destination is read-only")
+
+
+def _check_bounds(geometry: Geometry, buffers: Sequence[Any], offsets: Sequence[int]) -> None:
+    for reach, buffer, offset in zip(geometry.reach, buffers, offsets, strict=True):
+        if reach and buffer is not None and not -reach[0] <= offset < len(buffer) - reach[1]:
+            first, last = offset + reach[0], offset + reach[1]
+            raise IRError(f"an iterator reaches elements {first} to {last} of a vector of {len(buffer)}")
+
+
+@dataclass(slots=True)
+class _Run:
+    plan: Plan
+    slots: list[Any]
+    device: Device
+    into: Target | None
+    cancelled: Callable[[], bool] | None
+    execution: Execution = field(default_factory=Execution)
+    written: bool = False
+
+    def launch(self, launch: Launch) -> None:
+        slots, kernel = self.slots, launch.kernel
+        extents = tuple([tuple([slots[slot] for slot in loop]) for loop in launch.extents])
+        buffers = [None if read.vector is None else slots[read.vector] for read in launch.reads]
+        offsets = [slots[read.offset] for read in launch.reads]
+        strides = [tuple([slots[slot] for slot in read.strides]) for read in launch.reads]
+        dense, others = [], []
+        for sink, slot in zip(kernel.root.sinks, launch.results, strict=True):
+            if not sink.is_dense:
+                others.append(slot)
+            elif self.into and self.can_write_directly(launch, slot, extents[0], buffers, offsets, strides):
+                dense.append((None, slot))
+                self.written = True
+            else:
+                dense.append((sink.builder.elem.dtype, slot))
+        for dtype, _ in dense:
+            strides.append(self.into.strides if self.into and dtype is None else row_major(extents[0]))
+        geometry = measure(kernel, extents, tuple(strides))
+        for dtype, slot in dense:
+            if self.into and dtype is None:
+                buffers.append(self.into.array)
+                offsets.append(self.into.offset)
+            else:
+                slots[slot] = self.device.allocate(geometry.size, dtype)
+                buffers.append(slots[slot])
+                offsets.append(0)
+        _check_bounds(geometry, buffers, offsets)
+        scalars = [slots[slot] for slot in launch.scalars]
+        returned = self.device.launch(
+            Call(kernel, launch.counter, geometry, scalars, buffers, offsets, self.cancelled)
+        )
+        for slot, value in zip(others, returned.values, strict=True):
+            slots[slot] = held(value)
+        self.execution.kernel_us.append(returned.kernel_us)
+        self.execution.compile_us += returned.compile_us
+
+    def can_write_directly(
+        self,
+        launch: Launch,
+        slot: int,
+        extents: tuple[int, ...],
+        buffers: Sequence[Any],
+        offsets: Sequence[int],
+        strides: Sequence[tuple[int, ...]],
+    ) -> bool:
+        """Whether this sink can store straight into the target, with no read seeing the change."""
+        into, outputs = self.into, self.plan.outputs
+        assert into is not None
+        if launch is not self.plan.steps[-1][0] or slot != outputs[0] or extents != into.shape:
+            return False
+        if any(output == slot or output < len(self.plan.program.params) for output in outputs[1:]):
+            return False
+        for stream, buffer, offset, own in zip(
+            launch.kernel.streams, buffers, offsets, strides, strict=False
+        ):
+            if buffer is not None and self.overlaps(buffer, into.array):
+                same = (buffer.dtype, offset, own) == (into.array.dtype, into.offset, into.strides)
+                in_step = same and self.device.address(buffer) == self.device.address(into.array)
+                if not in_step or len(stream.loops) > 1:
+                    return False
+        return True
+
+    def overlaps(self, first: Any, second: Any) -> bool:
+        gap = self.device.address(first) - self.device.address(second)
+        return bool(-first.nbytes < gap < second.nbytes)
+
+    def finish(self, args: Sequence[Any]) -> Execution:
+        values = self.execution.values
+        taken = set(range(len(args)))
+        for output, slot in zip(self.plan.program.outputs, self.plan.outputs, strict=True):
+            value = self.slots[slot]
+            if isinstance(output.type, Vec) and slot in taken:  # every output is a buffer of its own
+                fresh = self.device.allocate(len(value), value.dtype)
+                self.copy(value, Target(fresh, 0, (len(value),), (1,)))
+                value = fresh
+            taken.add(slot)
+            values.append(np.int64(value) if type(value) is int else value)
+        if self.into is not None and not self.written:
+            self.copy(values[0], self.into)
+            values[0] = None
+        return self.execution
+
+    def copy(self, source: Any, into: Target) -> None:
+        if len(source) != math.prod(into.shape):
+            raise IRError(f"an output of {len(source)} elements does not fit the shape {into.shape}")
+        elem = SCALAR_OF_DTYPE[source.dtype]
+        root = Loop(0, (Step(0, Op.ITER, elem),), (Sink(Appender(elem), (0,)),))
+        kernel = Kernel(root, (), (Stream(elem, (0,)),) * 2)
+        geometry = measure(kernel, (into.shape,), (row_major(into.shape), into.strides))
+        buffers, offsets = (source, into.array), (0, into.offset)
+        _check_bounds(geometry, buffers, offsets)
+        returned = self.device.launch(Call(kernel, None, geometry, (), buffers, offsets))
+        self.execution.compile_us += returned.compile_us

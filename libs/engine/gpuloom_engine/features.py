@@ -1,0 +1,98 @@
+"""Counts each kernel's hardware-independent features from its lowered form."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+from gpuloom_engine.kernel import Kernel, Loop, Sink, Step
+from gpuloom_engine.plan import HostStep, Launch, Plan
+from gpuloom_ir.ops import COMPARISONS, TRANSCENDENTAL, Op
+from gpuloom_ir.types import Fold, Merger, Scalar
+from gpuloom_perf.features import KernelFeatures
+
+#: A kernel is described as one thread for each outer iteration, in blocks of this many.
+THREADS_PER_BLOCK = 256
+
+_SPECIAL = TRANSCENDENTAL | {Op.SQRT, Op.DIV, Op.FLOORDIV, Op.MOD, Op.FMOD}
+_LOGIC = COMPARISONS | {Op.AND, Op.OR, Op.XOR, Op.NOT, Op.SHL, Op.SHR, Op.SELECT}
+
+
+def count(plan: Plan, args: Sequence[Any]) -> list[KernelFeatures]:
+    """The features of each launch. A vector argument needs only a length.
+
+    A filter counts as keeping everything, and an extent that depends on data counts as zero.
+    """
+    slots = plan.slots(args)
+    features = []
+    for step, _ in plan.steps:
+        if isinstance(step, HostStep):
+            if step.node.op is not Op.ITER and all(slots[slot] is not None for slot in step.inputs):
+                slots[step.result] = step.evaluate(slots)
+            continue
+        extents = [[max(slots[slot] or 0, 0) for slot in loop] for loop in step.extents]
+        features.append(_launch_features(step, extents, slots))
+        for sink, slot in zip(step.kernel.root.sinks, step.results, strict=True):
+            if not isinstance(sink.builder, Merger):
+                slots[slot] = range(min(math.prod(extents[0]), 2**62))
+    return features
+
+
+def _launch_features(launch: Launch, extents: list[list[int]], slots: Sequence[Any]) -> KernelFeatures:
+    kernel = launch.kernel
+    totals: dict[str, float] = dict.fromkeys(("global_read_bytes", "global_write_bytes"), 0.0)
+    trips = _trips(kernel.root, 1.0, extents)
+    for number, per_trip in enumerate(_per_trip(kernel)):
+        for name, amount in per_trip.items():
+            totals[name] = totals.get(name, 0.0) + amount * trips[number]
+    for stream, read in zip(kernel.streams, launch.reads, strict=False):
+        if stream.elem is not None:  # a broadcast element is fetched from memory once
+            path = [extent for loop in stream.loops for extent in extents[loop]]
+            moving = [float(n) for n, slot in zip(path, read.strides, strict=False) if slots[slot] != 0]
+            totals["global_read_bytes"] += math.prod(moving) * stream.elem.dtype.itemsize
+    return KernelFeatures(
+        blocks=max(-(-trips[0] // THREADS_PER_BLOCK), 1.0),
+        threads_per_block=THREADS_PER_BLOCK,
+        param_bytes=8.0 * (len(kernel.scalars) + len(kernel.streams)),
+        **totals,
+    )
+
+
+def _trips(loop: Loop, outer: float, extents: list[list[int]]) -> dict[int, float]:
+    trips = {loop.number: outer * math.prod(map(float, extents[loop.number]))}
+    for inner in loop.inner:
+        trips |= _trips(inner, trips[loop.number], extents)
+    return trips
+
+
+@lru_cache(maxsize=1024)
+def _per_trip(kernel: Kernel) -> list[Counter[str]]:
+    counts = []
+    for loop in kernel.loops:
+        classes = [_step_class(step) for step in loop.steps if step.op not in (Op.CONST, Op.PARAM)]
+        classes += [*map(_sink_class, loop.sinks), "control_ops"]
+        counter = Counter(filter(None, classes))
+        counter["total_inst"] = len(classes)
+        stored = [sink.builder.elem for sink in loop.sinks if not isinstance(sink.builder, Merger)]
+        counter["global_write_bytes"] = sum(elem.dtype.itemsize for elem in stored)
+        counts.append(counter)
+    return counts
+
+
+def _arithmetic_class(type_: Scalar) -> str:
+    return f"flop{type_.bits}" if type_.kind == "f" else "int_ops"
+
+
+def _step_class(step: Step) -> str | None:
+    if step.op in (Op.ITER, Op.CAST):
+        return None
+    if step.op in _SPECIAL:
+        return "special_ops"
+    return "logic_ops" if step.op in _LOGIC else _arithmetic_class(step.type)
+
+
+def _sink_class(sink: Sink) -> str | None:
+    if not isinstance(sink.builder, Merger):
+        return None
+    return _arithmetic_class(sink.builder.elem) if sink.builder.fold in (Fold.ADD, Fold.MUL) else "logic_ops"
