@@ -97,8 +97,8 @@ class JobRequest(_message.Message):
     memory_mib: _builtins.int
     """Host memory, in MiB. Zero reserves none."""
     ttl_s: _builtins.float
-    """Seconds from the start, or the last renewal, until the job expires. Time during which the scheduler
-    is down does not count. Zero means never for a job, and 30 for a lease.
+    """Seconds from the start, or the last renewal, until the job expires. A restart of the scheduler
+    renews it. Zero means never for a job, and 30 for a lease.
     """
     @_builtins.property
     def allowed_nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
