@@ -1,0 +1,34 @@
+"""gpuloom: fused NumPy, predicted cost, and shared GPUs.
+
+The names here resolve on first use, so that importing `gpuloom.v1` loads nothing else.
+"""
+
+import importlib as _importlib
+import typing as _typing
+
+if _typing.TYPE_CHECKING:
+    from gpuloom._cluster.client import Client, connect
+    from gpuloom._cluster.jobs import Job, JobState
+    from gpuloom._lazy.inspection import evaluate, explain
+
+_EXPORTS = {
+    "Client": "gpuloom._cluster.client",
+    "Job": "gpuloom._cluster.jobs",
+    "JobState": "gpuloom._cluster.jobs",
+    "connect": "gpuloom._cluster.client",
+    "evaluate": "gpuloom._lazy.inspection",
+    "explain": "gpuloom._lazy.inspection",
+}
+__all__ = ["Client", "Job", "JobState", "connect", "evaluate", "explain"]
+
+
+def __getattr__(name: str) -> _typing.Any:
+    if name in ("errors", "numpy"):
+        return _importlib.import_module(f"gpuloom.{name}")
+    if name not in _EXPORTS:
+        raise AttributeError(f"module 'gpuloom' has no attribute {name!r}")
+    return globals().setdefault(name, getattr(_importlib.import_module(_EXPORTS[name]), name))
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

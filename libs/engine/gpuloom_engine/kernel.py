@@ -5,6 +5,7 @@ Kernels hold no sizes, strides or user scalars, so equal kernels share one compi
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -123,3 +124,14 @@ def _pruned(root: Loop, needed: set[int]) -> Loop:
             needed.update(item.args)
             kept.append(item)
     return Loop(0, tuple(reversed(kept)), ())
+
+
+def describe(kernel: Kernel) -> str:
+    """One line on what a kernel reads, does and builds."""
+    ops = Counter(step.op for loop in kernel.loops for step in loop.steps)
+    work = ", ".join(f"{count} {op}" for op, count in ops.items() if op not in (Op.ITER, Op.PARAM, Op.CONST))
+    built = ", ".join(
+        f"{'' if sink.guard is None else 'guarded '}{sink.builder}" for sink in kernel.root.sinks
+    )
+    inner = f" with {len(kernel.loops) - 1} inner" if kernel.root.inner else ""
+    return f"loop{inner}; reads {ops[Op.ITER]}; computes {work or 'nothing'}; builds {built}"

@@ -32,7 +32,7 @@ from gpuloom_ir.types import Merger, Scalar
 
 SYMBOL = "kernel"
 #: With more calls than this, inlining them costs more compile time than it saves.
-MAX_INLINED_CALLS = 4
+MAX_INLINED_CALLS = 6
 
 #: Each stream's position: a pointer, or a range's value.
 Cursors = Sequence[Value]

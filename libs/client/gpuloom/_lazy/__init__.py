@@ -1,0 +1,1 @@
+"""Lazy arrays: NumPy operations are recorded, and run as fused programs when a value is needed."""

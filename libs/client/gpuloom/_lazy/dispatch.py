@@ -1,0 +1,123 @@
+"""Routes a NumPy call: to the graph if it can be recorded, or else to real NumPy."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gpuloom._lazy import elementwise, reductions, views
+from gpuloom._lazy.evaluation import lock
+from gpuloom._lazy.fallback import fall_back
+from gpuloom._lazy.handle import Handle, is_array, is_worth_fusing
+from gpuloom._lazy.limits import Unfusable
+from gpuloom_ir.types import Fold
+
+Function = Callable[..., Any]
+
+#: Both a function and a method, with the same arguments after the array.
+_SHARED: dict[str, Function] = {
+    "sum": reductions.sum_,
+    "prod": reductions.prod,
+    "mean": reductions.mean,
+    "var": partial(reductions.spread, False),
+    "std": partial(reductions.spread, True),
+    "min": partial(reductions.extreme, Fold.MIN),
+    "max": partial(reductions.extreme, Fold.MAX),
+    "argmin": partial(reductions.extreme, Fold.ARGMIN),
+    "argmax": partial(reductions.extreme, Fold.ARGMAX),
+    "all": partial(reductions.truth, Fold.MIN),
+    "any": partial(reductions.truth, Fold.MAX),
+    "dot": reductions.dot,
+    "clip": elementwise.clip,
+    "round": elementwise.round_,
+    "ravel": views.ravel,
+    "swapaxes": views.swapaxes,
+}
+METHODS: dict[str, Function] = {
+    **_SHARED,
+    "astype": elementwise.astype,
+    "copy": views.copy,
+    "fill": views.fill,
+    "flatten": views.flatten,
+    "reshape": views.reshape,
+    "transpose": views.transpose,
+}
+FUNCTIONS: dict[Function, Function] = {
+    **{getattr(np, name): function for name, function in _SHARED.items()},
+    np.amin: _SHARED["min"],
+    np.amax: _SHARED["max"],
+    np.around: elementwise.round_,
+    np.where: elementwise.where,
+    np.count_nonzero: reductions.count_nonzero,
+    np.linalg.norm: reductions.norm,
+    np.astype: lambda x, dtype, /, *, copy=True: elementwise.astype(x, dtype, copy=copy),
+    np.copy: lambda a, order="K": views.copy(a, order),
+    np.array: views.array,
+    np.asarray: views.as_array,
+    np.asanyarray: views.as_array,
+    np.ascontiguousarray: views.as_contiguous,
+    np.reshape: lambda a, /, shape: views.reshape(a, shape),
+    np.transpose: lambda a, axes=None: views.transpose(a, axes),
+    np.expand_dims: views.expand_dims,
+    np.shape: lambda a: a.shape,
+    np.ndim: lambda a: a.ndim,
+    np.size: lambda a: a.size,
+    np.zeros_like: partial(views.like, np.zeros),
+    np.ones_like: partial(views.like, np.ones),
+    np.empty_like: partial(views.like, np.empty),
+    np.full_like: partial(views.like, np.full),
+}
+#: What `record` gives when NumPy must take the call.
+DECLINED = object()
+_SILENT = frozenset(("ignore", "warn"))
+
+
+def record(function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Fused code raises no floating-point flags, so a script that acts on them runs eagerly."""
+    if not _SILENT.issuperset(np.geterr().values()):
+        return DECLINED
+    with lock:
+        try:
+            return function(*args, **kwargs)
+        except Unfusable:
+            return DECLINED
+        except TypeError as error:
+            if error.__traceback__ is None or error.__traceback__.tb_next is not None:
+                raise
+            return DECLINED  # it has arguments that the fused version does not take
+
+
+def name_of(function: Any) -> str:
+    owner = getattr(function, "__self__", None)
+    name = getattr(function, "__qualname__", None) or getattr(function, "__name__", type(function).__name__)
+    if isinstance(owner, np.ufunc):
+        return f"{name_of(owner)}.{function.__name__}"
+    module = getattr(function, "__module__", None)
+    return f"{module}.{name}" if isinstance(module, str) and module != "builtins" else str(name)
+
+
+def record_function(function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    fused = FUNCTIONS.get(function)
+    if fused is None or not args or not (is_array(args[0]) or function is np.where):
+        return DECLINED
+    if not any(isinstance(arg, Handle) for arg in args) or not any(map(is_worth_fusing, args)):
+        return DECLINED
+    return record(fused, args, kwargs)
+
+
+def call_function(function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    result = record_function(function, args, kwargs)
+    return fall_back(name_of(function), function, args, kwargs) if result is DECLINED else result
+
+
+def record_ufunc(ufunc: np.ufunc, method: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    if not any(map(is_worth_fusing, (*args, *kwargs.get("out", ())))):
+        return DECLINED
+    if method == "reduce" and is_array(args[0]):
+        return record(reductions.reduce_ufunc, (ufunc, *args), kwargs)
+    if method != "__call__":
+        return DECLINED
+    if ufunc is np.matmul:
+        return record(reductions.dot, args, kwargs)
+    return record(elementwise.call_ufunc, (ufunc, *args), kwargs)

@@ -1,0 +1,97 @@
+"""Computes pending values, and decides which intermediate ones are worth keeping."""
+
+import os
+import threading
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from gpuloom import _session
+from gpuloom._lazy.graph import Value, behind
+from gpuloom._lazy.translation import translate
+from gpuloom._local import LocalRunner
+from gpuloom._runner import Destination, Runner, Vector
+from gpuloom_ir.nodes import Program
+
+#: Held while the graph changes or is computed.
+lock = threading.RLock()
+os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+
+#: One program takes on at most this many operations, unless a single value needs more.
+_BATCH_OPERATIONS = 256
+
+#: The program that ran last.
+latest: Program | None = None
+
+
+def compute(values: Iterable[Value]) -> None:
+    """Give each value its buffer, in as few programs as size allows."""
+    with lock:
+        batch: list[Value] = []
+        needed: set[Value] = set()
+        for value in dict.fromkeys(values):
+            if (
+                batch
+                and len(needed := needed.union(_pending_behind([*batch[-1:], value]))) > _BATCH_OPERATIONS
+            ):
+                _run(batch)
+                batch, needed = [], set()
+            if value.vector is None:
+                batch.append(value)
+        _run(batch)
+
+
+def compute_into(value: Value, destination: Destination, in_process: bool) -> None:
+    """Memory that other code holds must be written `in_process`, not in an executor's copy of it."""
+    _run([value], destination, LocalRunner() if in_process else None)
+
+
+def _pending_behind(roots: Sequence[Value]) -> list[Value]:
+    return [value for value in behind(roots) if value.recipe is not None]
+
+
+def _run(roots: list[Value], destination: Destination | None = None, runner: Runner | None = None) -> None:
+    global latest
+    roots = [root for root in roots if root.vector is None]
+    if not roots:
+        return
+    pending = _pending_behind(roots)
+    outputs = list(dict.fromkeys(roots + _worth_keeping(pending, roots)))
+    program, args, operations = translate(outputs)
+    outcome = (runner or _session.runner()).run(program, args, destination)
+    latest = program
+    _session.count_evaluation(operations, outcome)
+    for value in pending:
+        value.computed = True
+    for value, result in zip(outputs, outcome.values, strict=True):
+        if isinstance(result, np.generic):
+            result = Vector(value.dtype, 1, np.full(1, result))
+        if result is not None:
+            if result.host is not None:
+                result.host = result.host[:]  # a view, so that its base counts everyone who holds the memory
+            value.resolve(result)
+
+
+def _worth_keeping(pending: list[Value], roots: list[Value]) -> list[Value]:
+    """Nothing is kept the first time, so a pipeline needs memory only for its inputs and outputs.
+
+    An array that is computed a second time is kept if the user holds it. If they no longer do, as
+    with the last step's state in a loop, the arrays that they hold instead are kept, which cuts
+    the chain.
+    """
+    if not any(value.computed for value in pending):
+        return []
+    reached = set(roots)
+    repeated: list[Value] = []
+    dropped: set[Value] = set()
+    for value in reversed(pending):
+        if value in reached and value.computed and value.owner() is not None:
+            repeated.append(value)
+        elif value in reached:
+            reached.update(value.sources)
+            if value.computed:
+                dropped.add(value)
+    for value in pending:
+        if value in reached and value not in repeated and not dropped.isdisjoint(value.sources):
+            dropped.add(value)
+    return repeated + [value for value in pending if value in dropped and value.owner() is not None]

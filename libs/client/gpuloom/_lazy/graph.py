@@ -1,0 +1,152 @@
+"""The record of pending work: immutable values, each either a buffer or a recipe over other values."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuloom._lazy.layout import Layout
+from gpuloom._runner import Vector
+from gpuloom_ir.nodes import Node
+from gpuloom_ir.types import Fold, Scalar
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Recipe:
+    """What a loop does. Recipes are cached and compared by identity, as part of a graph's shape."""
+
+    #: The element, from one IR scalar for each operand.
+    function: Callable[..., Node]
+    #: The type that each operand is cast to first.
+    inputs: tuple[Scalar, ...]
+    output: Scalar
+    #: Folds the last `folded_axes` of the domain.
+    fold: Fold | None = None
+    folded_axes: int = 0
+    #: Keeps the elements at which the last operand is true.
+    filters: bool = False
+
+
+class Operand(NamedTuple):
+    """A value as a loop reads it, with a stride for each of the loop's axes."""
+
+    value: Value
+    offset: int
+    strides: tuple[int, ...]
+
+
+class View(NamedTuple):
+    """A value with an array's shape."""
+
+    value: Value
+    layout: Layout
+
+
+def _nobody() -> None:
+    return None
+
+
+class Value:
+    __slots__ = (
+        "computed", "domain", "dtype", "is_read", "operands", "operations", "owner", "recipe",
+        "selection", "vector", "version", "volatile",
+    )  # fmt: skip
+
+    def __init__(self, dtype: np.dtype[Any]) -> None:
+        self.dtype = dtype
+        self.vector: Vector | None = None
+        self.recipe: Recipe | None = None
+        #: The loop's extents, in memory order and with no ones. A loop over a filter's result has (-1,).
+        self.domain: tuple[int, ...] = ()
+        self.operands: tuple[Operand | np.generic, ...] = ()
+        #: At least the number of pending operations behind this value.
+        self.operations = 0
+        #: Equal for pending filters that are bound to have the same length.
+        self.selection: object = None
+        #: Whether it reads memory that other code can write, so that it cannot wait.
+        self.volatile = False
+        #: Whether some evaluation has computed it without keeping it.
+        self.computed = False
+        #: Whether pending work may read the buffer, and how often the buffer may have changed.
+        self.is_read = False
+        self.version = 0
+        #: Gives the storage whose current value this is, if the user still holds one.
+        self.owner: Callable[[], object] = _nobody
+
+    @classmethod
+    def holding(cls, vector: Vector) -> Value:
+        value = cls(vector.dtype)
+        value.vector = vector
+        return value
+
+    @classmethod
+    def pending(
+        cls, recipe: Recipe, domain: tuple[int, ...], operands: Iterable[Operand | np.generic]
+    ) -> Value:
+        value = cls(recipe.output.dtype)
+        value.recipe, value.domain, value.operands, value.operations = recipe, domain, tuple(operands), 1
+        for source in value.sources:
+            source.is_read = True
+            value.operations += source.operations
+            value.volatile |= source.volatile
+        return value
+
+    @property
+    def sources(self) -> list[Value]:
+        return [operand.value for operand in self.operands if type(operand) is Operand]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The axes along which a pending value's elements are produced."""
+        assert self.recipe is not None
+        return (-1,) if self.recipe.filters else self.domain[: len(self.domain) - self.recipe.folded_axes]
+
+    @property
+    def nbytes(self) -> int:
+        """Zero for a pending filter."""
+        length = len(self.vector) if self.vector is not None else max(math.prod(self.shape), 0)
+        return length * self.dtype.itemsize
+
+    def resolve(self, vector: Vector) -> None:
+        """Replace the recipe by its result, which lets go of everything behind it."""
+        self.vector, self.recipe, self.operands, self.selection = vector, None, (), None
+        self.operations, self.volatile = 0, False
+
+    def disown(self) -> None:
+        self.owner = _nobody
+
+
+def behind(roots: Iterable[Value]) -> list[Value]:
+    """Every value that the roots need, once, sources first."""
+    order: list[Value] = []
+    seen: set[Value] = set()
+    stack = [(root, False) for root in roots][::-1]
+    while stack:
+        value, finished = stack.pop()
+        if finished:
+            order.append(value)
+        elif value not in seen:
+            seen.add(value)
+            stack.append((value, True))
+            stack += [(source, False) for source in reversed(value.sources)]
+    return order
+
+
+def axes_read(operand: Operand, domain: tuple[int, ...]) -> tuple[int | None, ...] | None:
+    """Which axis of a pending value each of the loop's axes follows, if the loop reads it whole."""
+    shape = operand.value.shape
+    axes: dict[tuple[int, int], int] = {}
+    stride = 1
+    for axis in reversed(range(len(shape))):
+        axes[shape[axis], stride] = axis
+        stride *= shape[axis]
+    followed = []
+    for step in zip(domain, operand.strides, strict=True):
+        if step[1] and step not in axes:
+            return None
+        followed.append(axes.pop(step, None))
+    return None if axes or operand.offset else tuple(followed)

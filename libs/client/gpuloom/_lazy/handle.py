@@ -1,0 +1,148 @@
+"""The state of a lazy array, and the passage of arrays into and out of the graph."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuloom._lazy import evaluation, limits
+from gpuloom._lazy.evaluation import compute, lock
+from gpuloom._lazy.graph import Value, View
+from gpuloom._lazy.layout import UNSIZED, Layout, dense
+from gpuloom._lazy.limits import Unfusable
+from gpuloom._lazy.storage import Storage, storage_over
+from gpuloom._runner import Vector
+from gpuloom_engine.cpu.memory import allocate
+from gpuloom_ir.nodes import Program
+from gpuloom_ir.types import SCALAR_OF_DTYPE
+
+
+class Handle:
+    """A layout on a storage. `LazyArray` adds NumPy's interface, and is the only kind ever made."""
+
+    __slots__ = ("__weakref__", "_layout", "_storage", "_writeable")
+    _concrete: ClassVar[type[Handle]]
+    _storage: Storage
+    _layout: Layout
+    _writeable: bool
+
+    def __init_subclass__(cls) -> None:
+        Handle._concrete = cls
+
+
+def new_handle(storage: Storage, layout: Layout, writeable: bool = True) -> Handle:
+    handle = object.__new__(Handle._concrete)
+    point(handle, storage, layout, writeable)
+    return handle
+
+
+def point(handle: Handle, storage: Storage, layout: Layout, writeable: bool) -> None:
+    handle._storage, handle._layout, handle._writeable = storage, layout, writeable
+
+
+def layout_of(handle: Handle) -> Layout:
+    """This runs a filter whose length is not yet known."""
+    if handle._layout is UNSIZED:
+        handle._layout = dense((len(handle._storage.vector()),))
+    return handle._layout
+
+
+def dtype_of(array: Any) -> np.dtype[Any]:
+    return array._storage.value.dtype if isinstance(array, Handle) else array.dtype  # type: ignore[no-any-return]
+
+
+def peek(handle: Handle) -> NDArray[Any]:
+    """The real array, for a caller that neither writes to it nor keeps it."""
+    with lock:
+        return handle._storage.peek(layout_of(handle))
+
+
+def expose(handle: Handle) -> NDArray[Any]:
+    """The real array, on the same memory, for any use."""
+    with lock:
+        real = handle._storage.expose(layout_of(handle))
+    if not handle._writeable:
+        real.flags.writeable = False
+    return real
+
+
+def is_array(item: Any) -> bool:
+    """Subclasses of ndarray have behaviour of their own, so they do not count."""
+    return isinstance(item, Handle) or type(item) is np.ndarray
+
+
+def is_worth_fusing(array: Any) -> bool:
+    if not isinstance(array, Handle):
+        return type(array) is np.ndarray and array.size >= limits.min_elements
+    if array._storage.value.vector is None or array._storage.is_remote:
+        return True
+    return layout_of(array).size >= limits.min_elements
+
+
+def capture(array: Any, can_wait: bool = False) -> View:
+    """An array as an input to pending work.
+
+    Memory that other code can write is copied if the work `can_wait` or the array is small.
+    Otherwise the view is volatile, and whatever reads it is computed before control returns.
+    """
+    if isinstance(array, Handle):
+        storage = array._storage
+        if not storage.is_shared:
+            return View(storage.value, array._layout if storage.value.vector is None else layout_of(array))
+        array = peek(array)
+    if type(array) is not np.ndarray or array.dtype not in SCALAR_OF_DTYPE or array.ndim > limits.MAX_RANK:
+        raise Unfusable
+    found = None if can_wait or array.size < limits.min_elements else storage_over(array)
+    if found is None:
+        return _copy(array)
+    found[0].value.volatile = True
+    return View(found[0].value, found[1])
+
+
+def _copy(real: NDArray[Any]) -> View:
+    """A private copy with the same order of axes, in which a broadcast axis stays broadcast."""
+    compact = real[(*(slice(None) if stride else slice(1) for stride in real.strides), ...)]
+    layout = dense(compact.shape, sorted(range(real.ndim), key=lambda axis: -abs(real.strides[axis])))
+    flat = allocate(compact.size, real.dtype)[:]
+    np.ndarray(layout.shape, flat.dtype, flat, 0, [s * flat.itemsize for s in layout.strides])[...] = compact
+    value = Value.holding(Vector(flat.dtype, len(flat), flat))
+    return View(value, Layout(0, real.shape, layout.broadcast_strides(real.shape)))
+
+
+#: The latest small result, and the program that made it, for `explain`.
+_latest: tuple[Any, Program | None] = (None, None)
+
+
+def release(view: View) -> Any:
+    """New work as the user gets it: a lazy array if it is large, or else a plain array or scalar."""
+    global _latest
+    value, layout = view
+    if layout is UNSIZED or (layout.shape and layout.size >= limits.min_elements):
+        if value.volatile:
+            compute([value])
+        return new_handle(Storage(value), layout)
+    real = Storage(value).peek(layout)
+    result = real.copy("K") if layout.shape else real[()]
+    _latest = (weakref.ref(result) if layout.shape else lambda: result, evaluation.latest)
+    return result
+
+
+def program_behind(result: Any) -> Program | None:
+    """The program that computed a scalar or small array, if it was the latest."""
+    held, program = _latest
+    return program if held is not None and held() is result else None
+
+
+def view_of(handle: Handle, layout: Layout) -> Any:
+    """Another layout on the same storage: lazy if it is large, real if it is small."""
+    view = new_handle(handle._storage, layout, handle._writeable)
+    if (
+        layout.shape
+        and layout.size
+        and (layout.size >= limits.min_elements or handle._storage.stays_remote())
+    ):
+        return view
+    return expose(view)

@@ -1,0 +1,42 @@
+"""`gpuloom.evaluate` and `gpuloom.explain`."""
+
+from typing import Any
+
+import gpuloom._lazy.array  # noqa: F401  (defines the class of lazy arrays)
+from gpuloom._lazy.evaluation import compute, lock
+from gpuloom._lazy.handle import Handle, program_behind
+from gpuloom._lazy.translation import translate
+from gpuloom_engine.kernel import describe
+from gpuloom_engine.plan import prepare
+from gpuloom_ir.printer import show
+
+
+def evaluate(*values: Any) -> tuple[Any, ...]:
+    """Compute several lazy values together, sharing their passes over the data, and return them.
+
+    Anything that is not lazy is returned as it is.
+    """
+    compute(value._storage.value for value in values if isinstance(value, Handle))
+    return values
+
+
+class _Text(str):
+    """Shows as itself at a prompt."""
+
+    __repr__ = str.__str__
+
+
+def explain(value: Any) -> str:
+    """The IR behind a value, before and after optimisation, and its kernels. Nothing is computed.
+
+    A reduction to a scalar or a small array runs at once; the latest such result can be explained too.
+    """
+    with lock:
+        pending = isinstance(value, Handle) and value._storage.value.vector is None
+        program = translate([value._storage.value]).program if pending else program_behind(value)
+    if program is None:
+        return _Text("Nothing is pending: this value has been computed, or is too small to be lazy.")
+    plan = prepare(program)
+    kernels = [f"  {at}: {describe(launch.kernel)}" for at, launch in enumerate(plan.launches, 1)]
+    sections = ["Before optimisation:", show(program), "", "After optimisation:", show(plan.optimised), ""]
+    return _Text("\n".join([*sections, f"Kernels: {len(kernels)}", *kernels]))

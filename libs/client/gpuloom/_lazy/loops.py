@@ -1,0 +1,131 @@
+"""Records maps, filters and folds over views."""
+
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+
+from gpuloom._lazy.evaluation import compute
+from gpuloom._lazy.graph import Operand, Recipe, Value, View, axes_read
+from gpuloom._lazy.layout import UNSIZED, Layout, dense, memory_order
+from gpuloom._lazy.limits import Unfusable
+from gpuloom_ir.nodes import Node
+from gpuloom_ir.types import SCALAR_OF_DTYPE, Fold, Scalar
+
+#: A scalar already has the type that the recipe wants.
+Input = View | np.generic
+
+
+def first(element: Node, *_: Node) -> Node:
+    return element
+
+
+@cache
+def conversion(target: Scalar) -> Recipe:
+    return Recipe(first, (target,), target)
+
+
+@cache
+def _filter(type_: Scalar) -> Recipe:
+    return Recipe(first, (type_, Scalar.BOOL), type_, filters=True)
+
+
+@cache
+def _fold(each: Recipe, fold: Fold, axes: int) -> Recipe:
+    return Recipe(each.function, each.inputs, Scalar.I64 if fold.is_indexed else each.output, fold, axes)
+
+
+def sized(view: View) -> View:
+    """The view with its shape known, which may mean running a filter."""
+    if view.layout is not UNSIZED:
+        return view
+    compute([view.value])
+    assert view.value.vector is not None
+    return View(view.value, dense((len(view.value.vector),)))
+
+
+def _operand(view: View, strides: Sequence[int], axes: Sequence[int], domain: tuple[int, ...]) -> Operand:
+    operand = Operand(view.value, view.layout.offset, tuple([strides[axis] for axis in axes]))
+    if view.value.vector is None and axes_read(operand, domain) is None:
+        compute([view.value])  # a slice or reshape of pending work cannot be fused with it
+    return operand
+
+
+def record(recipe: Recipe, inputs: Sequence[Input], shape: tuple[int, ...], order: Sequence[int]) -> Value:
+    """A loop over `shape`, whose axes nest in `order`, with the inputs broadcast to it."""
+    if 0 in shape:
+        raise Unfusable
+    axes = [axis for axis in order if shape[axis] != 1]
+    domain = tuple([shape[axis] for axis in axes])
+    operands = [
+        _operand(item, item.layout.broadcast_strides(shape), axes, domain) if type(item) is View else item
+        for item in inputs
+    ]
+    return Value.pending(recipe, domain, operands)  # type: ignore[arg-type]
+
+
+def _common_selection(views: Sequence[View]) -> object:
+    """Not None if the views are filters by one mask, apart from any scalars that are still pending."""
+    moving = [view for view in views if view.layout.shape]
+    selection = moving[0].value.selection if moving else None
+    same = all(view.layout is UNSIZED and view.value.selection == selection for view in moving)
+    return selection if same else None
+
+
+def _over_selection(recipe: Recipe, inputs: Sequence[Input]) -> Value:
+    operands = [
+        Operand(item.value, item.layout.offset, item.layout.strides or (0,)) if type(item) is View else item
+        for item in inputs
+    ]
+    return Value.pending(recipe, UNSIZED.shape, operands)  # type: ignore[arg-type]
+
+
+def map_(recipe: Recipe, inputs: Sequence[Input], c_order: bool = False) -> View:
+    """An elementwise operation, broadcast and laid out as NumPy would."""
+    views = [item for item in inputs if type(item) is View]
+    if any(view.layout is UNSIZED for view in views):
+        if (selection := _common_selection(views)) is not None:
+            value = _over_selection(recipe, inputs)
+            value.selection = selection
+            return View(value, UNSIZED)
+        compute(view.value for view in views if view.layout is UNSIZED)
+        return map_(recipe, [sized(item) if type(item) is View else item for item in inputs], c_order)
+    shape = broadcast_shape([view.layout for view in views])
+    order: Sequence[int] = range(len(shape))
+    if len(shape) > 1 and not c_order:
+        order = memory_order(len(shape), [view.layout.broadcast_strides(shape) for view in views])
+    return View(record(recipe, inputs, shape, order), dense(shape, order))
+
+
+def broadcast_shape(layouts: Sequence[Layout]) -> tuple[int, ...]:
+    shapes = {layout.shape for layout in layouts}
+    try:
+        return shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise Unfusable from None
+
+
+def filter_(source: View, mask: View) -> View:
+    """`source[mask]`, for a mask of the same shape."""
+    source, mask = sized(source), sized(mask)
+    shape = source.layout.shape
+    if mask.layout.shape != shape or source.layout.size < 2:
+        raise Unfusable
+    value = record(_filter(SCALAR_OF_DTYPE[source.value.dtype]), (source, mask), shape, range(len(shape)))
+    value.selection = (mask, mask.value.version)
+    return View(value, UNSIZED)
+
+
+def fold_(each: Recipe, fold: Fold, source: View, axes: Sequence[int]) -> View:
+    """`each` element folded along `axes`, which stay in the result with one element."""
+    if source.layout is UNSIZED and source.value.vector is None:
+        return View(_over_selection(_fold(each, fold, 1), [source]), dense(()))
+    source = sized(source)
+    shape = source.layout.shape
+    order = memory_order(len(shape), [source.layout.broadcast_strides(shape)])
+    kept = [axis for axis in order if axis not in axes]
+    # An index counts in C order. Other folds may take the elements as memory has them.
+    folded = [axis for axis in (sorted(order) if fold.is_indexed else order) if axis in axes]
+    recipe = _fold(each, fold, sum(shape[axis] != 1 for axis in folded))
+    reduced = tuple([1 if axis in axes else extent for axis, extent in enumerate(shape)])
+    return View(record(recipe, [source], shape, kept + folded), dense(reduced, order))

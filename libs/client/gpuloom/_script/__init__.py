@@ -1,0 +1,1 @@
+"""Runs an unchanged script so that its large arrays are lazy, while all other code sees real ones."""

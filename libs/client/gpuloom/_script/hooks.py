@@ -1,0 +1,111 @@
+"""What rewritten code calls, once NumPy is loaded."""
+
+import operator
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable
+from functools import partial
+from types import BuiltinFunctionType, FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+
+from gpuloom._lazy import dispatch
+from gpuloom._lazy.array import LazyArray
+from gpuloom._lazy.fallback import Crossing, adopt, count, lazy_arrays_in
+from gpuloom._script.rewriting import hook_name
+
+__all__ = ["adopt", "callee", "container", "prepare", "stand_in"]
+
+_MARK = hook_name("adopt")
+_MAY_BE_LAZY = frozenset((LazyArray, tuple, list, dict))
+_HOLDERS = frozenset((list, tuple, dict, set, str, deque, defaultdict, OrderedDict))
+_KNOWN_CONTAINERS = _HOLDERS | {LazyArray, np.ndarray}
+#: These only pass their arguments on, or ask the array itself.
+_TRANSPARENT_MODULES = frozenset(("copy", "itertools", "_weakref", "gpuloom"))
+_EMPTY = np.empty(0)
+_call = operator.call
+
+
+def _is_ours(function: Any) -> bool:
+    """Whether this is the user's own code, rewritten too, or a lazy array's method."""
+    if type(function) is MethodType:
+        if type(function.__self__) is LazyArray:
+            return True
+        function = function.__func__
+    elif isinstance(function, type):
+        function = function.__init__  # type: ignore[misc]
+    elif type(function) is partial:
+        return _is_ours(function.func)
+    elif type(function) is not FunctionType:
+        function = type(function).__call__
+    return type(function) is FunctionType and _MARK in function.__globals__
+
+
+def _takes_lazy_arrays(function: Any) -> bool:
+    if _is_ours(function) or type(function) is np.ufunc:
+        return True
+    if type(function) is BuiltinFunctionType and type(function.__self__) in (*_HOLDERS, np.ufunc):
+        return True
+    module = getattr(function, "__module__", None)
+    return isinstance(module, str) and module.partition(".")[0] in _TRANSPARENT_MODULES
+
+
+def prepare(function: Any, /, *args: Any, **kwargs: Any) -> Callable[[], Any]:
+    """The call, with real arrays if it leaves the user's code. What it returns adds no Python frame."""
+    for arg in (*args, *kwargs.values()) if kwargs else args:
+        if type(arg) in _MAY_BE_LAZY:
+            lazy = lazy_arrays_in((*args, *kwargs.values()))
+            if lazy and not _takes_lazy_arrays(function):
+                return _crossing(function, args, kwargs, lazy)
+            break
+    return partial(_call, function, *args, **kwargs)
+
+
+def _crossing(
+    function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], lazy: list[Any]
+) -> Callable[[], Any]:
+    name = dispatch.name_of(function)
+    if name.startswith("numpy.") and type(function) in (FunctionType, BuiltinFunctionType, type(np.sum)):
+        return partial(dispatch.call_function, function, args, kwargs)
+    crossing = Crossing(lazy, keep_containers=True)
+    count(name, lazy)
+    return partial(_call, function, *crossing.unwrap(args), **crossing.unwrap(kwargs))
+
+
+def callee(function: Any) -> Any:
+    if _is_ours(function):
+        return function
+    return lambda *args, **kwargs: prepare(function, *args, **kwargs)()
+
+
+def stand_in(value: Any) -> Any:
+    """Something of the type that the value has without gpuloom."""
+    return _EMPTY if type(value) is LazyArray else value
+
+
+def container(value: Any) -> Any:
+    return value if type(value) in _KNOWN_CONTAINERS else _Foreign(value)
+
+
+class _Foreign:
+    """Subscripts on another library's object, such as a data frame, with real arrays as keys and values."""
+
+    __slots__ = ("target",)
+
+    def __init__(self, target: Any) -> None:
+        self.target = target
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._apply(operator.getitem, key) if type(key) in _MAY_BE_LAZY else self.target[key]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._apply(operator.setitem, key, value)
+
+    def __delitem__(self, key: Any) -> None:
+        self._apply(operator.delitem, key)
+
+    def _apply(self, action: Any, *args: Any) -> Any:
+        if lazy := lazy_arrays_in(args):
+            count(f"{dispatch.name_of(type(self.target))}.__{action.__name__}__", lazy)
+            args = Crossing(lazy, keep_containers=True).unwrap(args)
+        return action(self.target, *args)

@@ -1,0 +1,99 @@
+"""Compiles the script and the modules beside it, and gives them their hooks.
+
+NumPy is not loaded until the script asks for it, since a script may first set the variables that
+NumPy reads as it starts. Until then there are no arrays, and the hooks do nothing.
+"""
+
+import ast
+import importlib
+import operator
+import sys
+from collections.abc import Sequence
+from functools import partial
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from pathlib import Path
+from types import CodeType, ModuleType
+from typing import Any
+
+from gpuloom._script.rewriting import hook_name, rewrite
+
+
+def _unchanged(value: Any) -> Any:
+    return value
+
+
+_hooks: dict[str, Any] = {
+    **dict.fromkeys(("adopt", "callee", "container", "stand_in"), _unchanged),
+    "prepare": partial(partial, operator.call),
+}
+_namespaces: list[dict[str, Any]] = []
+
+
+def _give_hooks(namespace: dict[str, Any]) -> None:
+    """They are globals, not builtins, so that a function that is pickled whole takes them along."""
+    namespace.update({hook_name(name): hook for name, hook in _hooks.items()})
+
+
+def _activate() -> None:
+    module = importlib.import_module("gpuloom._script.hooks")
+    _hooks.update({name: getattr(module, name) for name in _hooks})
+    for namespace in _namespaces:
+        _give_hooks(namespace)
+
+
+class Loader(SourceFileLoader):
+    """Writes no bytecode, which plain Python would then find."""
+
+    def get_code(self, fullname: str | None) -> CodeType:
+        source = self.get_data(self.path)
+        try:
+            tree = compile(source, self.path, "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
+            return compile(rewrite(tree), self.path, "exec", dont_inherit=True)
+        except RecursionError:  # too deeply nested to rewrite, so it runs as it is
+            return compile(source, self.path, "exec", dont_inherit=True)
+
+    def exec_module(self, module: ModuleType) -> None:
+        code = self.get_code(module.__name__)
+        _namespaces.append(vars(module))
+        _give_hooks(vars(module))
+        exec(code, vars(module))
+
+
+class _Finder:
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
+        if name == "numpy":
+            return self._numpy()
+        home = self.directory / name.partition(".")[0]
+        if home.name.startswith("gpuloom") or not (home.is_dir() or home.with_suffix(".py").is_file()):
+            return None
+        spec = PathFinder.find_spec(name, path)
+        if spec is None or type(spec.loader) is not SourceFileLoader:
+            return None
+        origin = Path(spec.loader.path)
+        if origin != home.with_suffix(".py") and not origin.is_relative_to(home):
+            return None
+        spec.loader = Loader(name, spec.loader.path)
+        return spec
+
+    def _numpy(self) -> ModuleSpec | None:
+        others = (finder.find_spec("numpy", None) for finder in sys.meta_path if finder is not self)
+        spec = next(filter(None, others), None)
+        if spec is not None and spec.loader is not None:
+            load = spec.loader.exec_module
+
+            def load_and_activate(module: ModuleType) -> None:
+                load(module)
+                _activate()
+
+            spec.loader.exec_module = load_and_activate  # type: ignore[method-assign]
+        return spec
+
+
+def install(directory: Path) -> None:
+    """Rewrite the modules and packages that are imported from this directory."""
+    sys.meta_path.insert(sys.meta_path.index(PathFinder), _Finder(directory))
+    if "numpy" in sys.modules:
+        _activate()
