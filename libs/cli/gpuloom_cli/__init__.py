@@ -1,0 +1,1 @@
+"""The `gpuloom` command. The commands are public; this package is internal."""

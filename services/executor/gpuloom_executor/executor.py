@@ -11,6 +11,7 @@ from gpuloom_executor.devices import Backend
 from gpuloom_executor.membership import Membership
 from gpuloom_executor.sessions import Session, Sessions
 from gpuloom_executor.telemetry import Telemetry
+from gpuloom_ir.types import Vec
 from gpuloom_rpc.errors import InvalidArgumentError
 
 
@@ -45,7 +46,8 @@ class Executor:
         cancelled: Callable[[], bool],
     ) -> Execution:
         """Raises IRError, MemoryError and Cancelled."""
-        session.check_room(len(plan.outputs))
+        vectors = sum(isinstance(output.type, Vec) for output in plan.program.outputs)
+        session.check_room(vectors - (into is not None))
         backend = session.backend
         execution = execute(plan, args, backend.for_run(), into, cancelled)
         self._telemetry.record(self._membership.node_name, backend.spec, plan, args, execution.kernel_us)

@@ -1,0 +1,123 @@
+"""The commands and their options. Each imports its code only when called, so none pays for another."""
+
+from collections.abc import Sequence
+from enum import StrEnum, auto
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+app = typer.Typer(
+    help="Run NumPy scripts fused, on this machine or a shared cluster.",
+    add_completion=False,
+    no_args_is_help=True,
+)
+
+
+class Service(StrEnum):
+    PREDICTOR = auto()
+    SCHEDULER = auto()
+    EXECUTOR = auto()
+    TRAINER = auto()
+
+
+Cluster = Annotated[
+    str | None,
+    typer.Option(metavar="ADDR", help="A scheduler. Default: GPULOOM_CLUSTER, or a live `gpuloom up`."),
+]
+State = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="DIR", help="The local cluster's files. Default: GPULOOM_STATE, or ~/.local/state/gpuloom."
+    ),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+@app.command(context_settings={"allow_interspersed_args": False})
+def run(
+    script: Annotated[str, typer.Argument(metavar="SCRIPT", help="A Python script.")],
+    args: Annotated[list[str] | None, typer.Argument(metavar="ARG", help="Passed to the script.")] = None,
+    cluster: Cluster = None,
+    state: State = None,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE.json", help="Write every evaluation's figures here.")
+    ] = None,
+) -> None:
+    """Run an unchanged NumPy script, fused. Without a cluster to join, it embeds one."""
+    from gpuloom_cli.run import run_under_gpuloom
+
+    raise typer.Exit(run_under_gpuloom(script, args or [], cluster=cluster, state=state, report_path=report))
+
+
+@app.command()
+def up(
+    state: State = None,
+    port: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", min=0, max=65535, help="The scheduler's port. Default: 7070 if it is free."
+        ),
+    ] = None,
+) -> None:
+    """Run the four services on this machine until Ctrl-C. Other commands find them by themselves."""
+    from gpuloom_cli.up import run_cluster
+
+    run_cluster(state, port)
+
+
+@app.command()
+def serve(
+    service: Annotated[Service, typer.Argument(help="The service to run.")],
+    listen: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="Where to listen. Port 0 takes a free one.")
+    ],
+    database: Annotated[
+        str | None, typer.Option(metavar="URL", help="Such as sqlite:///PATH. Default: GPULOOM_DATABASE.")
+    ] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDR", help="Executor: whom to join. Default: GPULOOM_CLUSTER.")
+    ] = None,
+    predictor: Annotated[
+        str | None, typer.Option(metavar="ADDR", help="Scheduler: whom to ask. Default: use the roofline.")
+    ] = None,
+    advertise: Annotated[
+        str | None, typer.Option(metavar="ADDR", help="Executor: where clients reach it. Default: --listen.")
+    ] = None,
+    name: Annotated[
+        str | None, typer.Option("--name", metavar="NAME", help="Executor: its node. Default: the host name.")
+    ] = None,
+    insecure: Annotated[
+        bool, typer.Option("--insecure", help="Allow listening beyond loopback, where anyone can call it.")
+    ] = False,
+) -> None:
+    """Run one service until Ctrl-C or SIGTERM."""
+    from gpuloom_cli.serve import Options, run_service
+
+    run_service(service.value, Options(listen, database, scheduler, predictor, advertise, name, insecure))
+
+
+@app.command()
+def status(cluster: Cluster = None, state: State = None, as_json: AsJson = False) -> None:
+    """Show the cluster's nodes, and what is free on each."""
+    from gpuloom_cli.listings import show_status
+
+    show_status(cluster, state, as_json=as_json)
+
+
+@app.command()
+def jobs(
+    cluster: Cluster = None,
+    state: State = None,
+    ended: Annotated[bool, typer.Option("--all", help="Include jobs that have ended.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """List the queued and running jobs."""
+    from gpuloom_cli.listings import show_jobs
+
+    show_jobs(cluster, state, include_ended=ended, as_json=as_json)
+
+
+def dispatch(argv: Sequence[str]) -> None:
+    # Calling `app` itself would replace sys.excepthook, which belongs to the script.
+    typer.main.get_command(app).main(argv, prog_name="gpuloom")

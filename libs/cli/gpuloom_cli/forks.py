@@ -1,0 +1,23 @@
+"""Keeps gRPC out of a script's forks."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_SETTING = "GRPC_ENABLE_FORK_SUPPORT"
+
+
+@contextmanager
+def no_grpc_fork_handlers() -> Iterator[None]:
+    """Wrap the first use of gRPC, which reads this setting once. The script's subprocesses do not inherit it.
+
+    Forked children compute in process, so the handlers gain nothing, and they write to stderr at every fork.
+    """
+    if _SETTING in os.environ:
+        yield
+        return
+    os.environ[_SETTING] = "0"
+    try:
+        yield
+    finally:
+        os.environ.pop(_SETTING, None)

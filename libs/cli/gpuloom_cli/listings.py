@@ -1,0 +1,118 @@
+"""`gpuloom status` and `gpuloom jobs`, as tables or JSON."""
+
+import json
+import sys
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from gpuloom._cluster.discovery import find_cluster
+from gpuloom._cluster.jobs import Job, JobState, read_job
+from gpuloom._cluster.scheduler import Scheduler
+from gpuloom.v1 import common_pb2, scheduler_pb2
+from gpuloom_cli.text import printable
+from gpuloom_rpc.errors import FailedPreconditionError
+
+_UNLIMITED_WIDTH = 100_000
+
+
+def show_status(cluster: str | None, state: Path | None, *, as_json: bool) -> None:
+    with closing(_connect(cluster, state)) as scheduler:
+        nodes = [_node_record(node) for node in scheduler.nodes()]
+        states = Counter(read_job(job).state for job in scheduler.jobs(include_ended=False))
+    running, queued = states[JobState.RUNNING], states[JobState.QUEUED]
+    if as_json:
+        jobs = {"running": running, "queued": queued}
+        print(json.dumps({"cluster": scheduler.address, "nodes": nodes, "jobs": jobs}, indent=2))
+        return
+    print(f"Cluster at {scheduler.address}: {running:,} running, {queued:,} queued")
+    headings = ("NODE", "STATE", "DEVICES", "FREE CPU", "FREE MEMORY", "FREE GPU", "EXECUTOR")
+    _print_table(headings, map(_node_row, nodes), "No executor has joined.")
+
+
+def show_jobs(cluster: str | None, state: Path | None, *, include_ended: bool, as_json: bool) -> None:
+    with closing(_connect(cluster, state)) as scheduler:
+        jobs = [read_job(job) for job in scheduler.jobs(include_ended=include_ended)]
+    if as_json:
+        print(json.dumps([_job_record(job) for job in jobs], indent=2))
+        return
+    headings = ("JOB", "STATE", "OWNER", "ASKS FOR", "PLACED ON", "SUBMITTED", "REASON")
+    _print_table(headings, map(_job_row, jobs), "No jobs.")
+
+
+def _connect(cluster: str | None, state: Path | None) -> Scheduler:
+    address = find_cluster(cluster, state)
+    if address is None:
+        raise FailedPreconditionError("no cluster: pass --cluster, set GPULOOM_CLUSTER or run `gpuloom up`")
+    return Scheduler(address)
+
+
+def _node_record(status: scheduler_pb2.NodeStatus) -> dict[str, Any]:
+    node = status.node
+    return {
+        "name": node.name,
+        "up": status.up,
+        "executor_address": node.executor_address or None,
+        "cpu": node.cpu,
+        "free_cpu": status.free_cpu,
+        "memory_mib": node.memory_mib,
+        "free_memory_mib": status.free_memory_mib,
+        "devices": [
+            {
+                "kind": "gpu" if device.spec.kind == common_pb2.DEVICE_KIND_GPU else "cpu",
+                "index": device.index,
+                "model": device.spec.model,
+            }
+            for device in node.devices
+        ],
+        "gpus": [
+            {"free_share": gpu.free_share, "free_memory_mib": gpu.free_memory_mib} for gpu in status.gpus
+        ],
+    }
+
+
+def _node_row(node: dict[str, Any]) -> Sequence[str]:
+    models = Counter(device["model"] for device in node["devices"])
+    return (
+        node["name"],
+        "up" if node["up"] else "down",
+        ", ".join(model if count == 1 else f"{count} x {model}" for model, count in models.items()),
+        f"{node['free_cpu']:g} of {node['cpu']:g}",
+        f"{node['free_memory_mib'] / 1024:.1f} of {node['memory_mib'] / 1024:.1f} GiB",
+        " ".join(f"{gpu['free_share']:g}" for gpu in node["gpus"]),
+        node["executor_address"] or "",
+    )
+
+
+def _job_record(job: Job) -> dict[str, Any]:
+    return asdict(job) | {"node": job.node, "gpus": job.gpus, "submit_time": job.submit_time.isoformat()}
+
+
+def _job_row(job: Job) -> Sequence[str]:
+    asks = [f"{amount:g} {what}" for amount, what in ((job.gpu, "GPU"), (job.cpu, "CPU")) if amount]
+    places = [each.node + (f" GPU {each.gpus}" if each.gpus else "") for each in job.placements]
+    return (
+        job.id,
+        job.state,
+        job.owner,
+        ", ".join(["a lease"] * job.is_lease + asks),
+        ", ".join(places),
+        f"{job.submit_time.astimezone():%Y-%m-%d %H:%M:%S}",
+        job.reason,
+    )
+
+
+def _print_table(headings: Sequence[str], rows: Iterable[Sequence[str]], when_empty: str) -> None:
+    table = Table(*(Column(heading, overflow="fold") for heading in headings), box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*(Text(printable(cell) or "-") for cell in row))
+    # In a pipe, each row stays on one line.
+    console = Console(width=None if sys.stdout.isatty() else _UNLIMITED_WIDTH)
+    console.print(table if table.row_count else when_empty)

@@ -1,0 +1,75 @@
+"""`gpuloom serve`: one service in this process."""
+
+import logging
+import signal
+import threading
+from dataclasses import dataclass
+
+from gpuloom_rpc.errors import InvalidArgumentError
+from gpuloom_rpc.server import Server, check_listen
+from gpuloom_rpc.settings import load_settings
+
+_GRACE_S = 2.0
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    listen: str
+    database: str | None
+    scheduler: str | None
+    predictor: str | None
+    advertise: str | None
+    name: str | None
+    insecure: bool
+
+
+def run_service(service: str, options: Options) -> None:
+    logging.basicConfig(level=logging.INFO, format=f"%(asctime)s {service} %(levelname)s %(message)s")
+    logging.getLogger("alembic").setLevel(logging.WARNING)
+    stopping = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stopping.set())
+    with _start(service, options) as server:
+        print(f"{service} listening on {server.address}", flush=True)
+        # Python runs a handler only when this thread wakes, and the signal may reach one of gRPC's.
+        while not stopping.wait(0.2):
+            pass
+        server.stop(_GRACE_S)
+
+
+def _start(service: str, options: Options) -> Server:
+    """Imports only the service that was asked for: a slim install has no other's libraries."""
+    settings = load_settings()
+    listen, insecure = options.listen, options.insecure or settings.insecure
+    check_listen(listen, insecure=insecure)
+    database = options.database or settings.database
+    if database is None:
+        raise InvalidArgumentError("no database: pass --database sqlite:///PATH, or set GPULOOM_DATABASE")
+    match service:
+        case "predictor":
+            from gpuloom_predictor.service import start as start_predictor
+
+            return start_predictor(listen=listen, database=database, insecure=insecure)
+        case "scheduler":
+            from gpuloom_scheduler.service import start as start_scheduler
+
+            return start_scheduler(
+                listen=listen, database=database, predictor=options.predictor, insecure=insecure
+            )
+        case "trainer":
+            from gpuloom_trainer.service import start as start_trainer
+
+            return start_trainer(listen=listen, database=database, insecure=insecure)
+    scheduler = options.scheduler or settings.cluster
+    if scheduler is None:
+        raise InvalidArgumentError("an executor needs a scheduler: pass --scheduler, or set GPULOOM_CLUSTER")
+    from gpuloom_executor.service import start as start_executor
+
+    return start_executor(
+        listen=listen,
+        database=database,
+        scheduler=scheduler,
+        advertise=options.advertise,
+        name=options.name,
+        insecure=insecure,
+    )

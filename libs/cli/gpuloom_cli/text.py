@@ -1,0 +1,18 @@
+"""Numbers and other people's text, for a terminal."""
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def duration(time_us: float) -> str:
+    for unit, size_us in (("s", 1e6), ("ms", 1e3)):
+        if time_us >= size_us:
+            amount = time_us / size_us
+            return f"{amount:,.{2 if amount < 10 else 1 if amount < 100 else 0}f} {unit}"
+    return f"{time_us:.0f} us"
+
+
+def printable(text: str) -> str:
+    """Control characters are spelt out, so that a name cannot drive the terminal."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

@@ -1,0 +1,64 @@
+"""How a `gpuloom up` makes itself known through its state folder.
+
+It locks a file for as long as it lives and writes its address there, so a file that a killed process
+left behind is told from a live one without a connection.
+"""
+
+import fcntl
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from gpuloom_rpc.errors import AlreadyExistsError, FailedPreconditionError
+from gpuloom_rpc.settings import load_settings
+
+_FILE = "cluster.address"
+#: A reader holds the lock for an instant, which must not pass for a running cluster.
+_LOCK_ATTEMPTS = 10
+
+
+def find_cluster(address: str | None = None, state: Path | None = None) -> str | None:
+    """`address` if given, or else GPULOOM_CLUSTER, or else the live `gpuloom up` of the state folder."""
+    if address is not None:
+        return address
+    settings = load_settings()
+    if settings.cluster is not None:
+        return settings.cluster
+    try:
+        with open((state or settings.state) / _FILE, encoding="utf-8") as file:
+            return None if _try_lock(file, fcntl.LOCK_SH) else file.read().strip() or None
+    except OSError:
+        return None
+
+
+@contextmanager
+def occupy(state: Path) -> Iterator[Callable[[str], None]]:
+    """Be the one cluster of a state folder. Gives the function that announces its address."""
+    try:
+        file = open(state / _FILE, "a+", encoding="utf-8")  # noqa: SIM115
+    except OSError as error:
+        raise FailedPreconditionError(f"cannot write to the state folder {state}: {error.strerror}") from None
+    with file:
+        for _ in range(_LOCK_ATTEMPTS):
+            if _try_lock(file, fcntl.LOCK_EX):
+                break
+            time.sleep(0.01)
+        else:
+            file.seek(0)
+            where = f"up at {address}" if (address := file.read().strip()) else "starting"
+            raise AlreadyExistsError(f"the cluster of {state} is already {where}; stop it, or pass --state")
+        file.truncate(0)
+        try:
+            yield lambda address: print(address, file=file, flush=True)
+        finally:
+            file.truncate(0)
+
+
+def _try_lock(file: IO[str], kind: int) -> bool:
+    try:
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

@@ -1,0 +1,86 @@
+"""Jobs as users see them."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from enum import StrEnum, auto
+
+from gpuloom.v1 import scheduler_pb2
+
+
+class JobState(StrEnum):
+    """Compares equal to its lower-case name. Later versions may add states."""
+
+    QUEUED = auto()
+    RUNNING = auto()
+    RELEASED = auto()
+    #: Not renewed within its time to live.
+    EXPIRED = auto()
+    #: A lease whose executor stopped.
+    LOST = auto()
+    #: A state of a cluster that is newer than this client.
+    UNKNOWN = auto()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Placement:
+    """Where one replica runs."""
+
+    node: str
+    #: Indices of the node's GPUs.
+    gpus: list[int]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Job:
+    """A job as it was when the scheduler replied. Amounts are for each replica."""
+
+    id: str
+    state: JobState
+    #: One for each replica; empty until the job starts.
+    placements: list[Placement]
+    #: Why it waits or ended.
+    reason: str
+    request_id: str
+    owner: str
+    team: str
+    gpu: float
+    cpu: float
+    #: Whether it covers a script's arrays on an executor, and did not come from `submit`.
+    is_lease: bool
+    submit_time: datetime
+
+    @property
+    def node(self) -> str | None:
+        """The first replica's node, or None until the job starts."""
+        return self.placements[0].node if self.placements else None
+
+    @property
+    def gpus(self) -> list[int]:
+        """The first replica's GPUs."""
+        return self.placements[0].gpus if self.placements else []
+
+
+_STATES = {
+    scheduler_pb2.JOB_STATE_QUEUED: JobState.QUEUED,
+    scheduler_pb2.JOB_STATE_RUNNING: JobState.RUNNING,
+    scheduler_pb2.JOB_STATE_RELEASED: JobState.RELEASED,
+    scheduler_pb2.JOB_STATE_EXPIRED: JobState.EXPIRED,
+    scheduler_pb2.JOB_STATE_LOST: JobState.LOST,
+}
+
+
+def read_job(message: scheduler_pb2.Job) -> Job:
+    request = message.request
+    return Job(
+        id=message.id,
+        state=_STATES.get(message.state, JobState.UNKNOWN),
+        placements=[Placement(node=each.node, gpus=list(each.gpus)) for each in message.placements],
+        reason=message.reason,
+        request_id=request.request_id,
+        owner=request.owner,
+        team=request.team,
+        gpu=request.gpu,
+        cpu=request.cpu,
+        is_lease=message.is_lease,
+        submit_time=message.submit_time.ToDatetime(UTC),
+    )

@@ -1,0 +1,184 @@
+"""A runner's leases: asking for one, keeping it, and moving when the scheduler finds a better device."""
+
+import os
+import threading
+import time
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from gpuloom import errors
+from gpuloom._cluster.scheduler import Scheduler, user_name
+from gpuloom._cluster.session import Session, SessionLostError
+from gpuloom._cluster.work import Work
+from gpuloom._runner import Argument, Destination, Outcome, Vector
+from gpuloom.v1 import common_pb2, scheduler_pb2
+from gpuloom_ir.nodes import Program
+from gpuloom_rpc.periodic import Periodic
+from gpuloom_rpc.records import to_message
+
+#: Long enough to outlast a script that holds the interpreter's lock. Arrays do not wait for it: an executor
+#: frees them as soon as their client dies.
+TTL_S = 60.0
+_RENEW_INTERVAL_S = 10.0
+_TEND_INTERVAL_S = 0.2
+_MAX_QUOTES = 4096
+_UNREACHABLE = (errors.UnavailableError, errors.DeadlineExceededError)
+_ENDED = (errors.FailedPreconditionError, errors.NotFoundError)
+
+
+@dataclass(frozen=True, slots=True)
+class Quote:
+    """What the scheduler expects of a kind of work on a lease's device. None if it did not answer."""
+
+    lease_id: str
+    #: Its predicted time over the work's own estimate, which carries over to the rest of the size class.
+    ratio: float | None = None
+    basis: str | None = None
+
+
+class Leases:
+    """One session takes new work. One that it replaced stays until its arrays have moved or been dropped."""
+
+    def __init__(self, address: str) -> None:
+        self._scheduler = Scheduler(address)
+        self._current: Session | None = None
+        self._replaced: list[Session] = []
+        self._quotes: dict[Hashable, Quote] = {}
+        self._renewed_at = time.monotonic()
+        self._lock = threading.Lock()
+        self._tender = Periodic("gpuloom-leases", _TEND_INTERVAL_S, self._tend)
+
+    def run(
+        self, program: Program, args: Sequence[Argument], into: Destination | None, work: Work
+    ) -> Outcome:
+        """One at a time. If the lease is lost, tries once more under a new one, from the copies held here."""
+        with suppress(SessionLostError):
+            return self._run(program, args, into, work)
+        for arg in [*args, into.vector] if into is not None else args:
+            if isinstance(arg, Vector):
+                arg.fetch()  # raises DataLostError if there is no such copy
+        return self._run(program, args, into, work)
+
+    def close(self) -> None:
+        self._tender.stop()
+        for session in self._sessions():
+            self._release(session, "the connection to the cluster was closed")
+        self._scheduler.close()
+
+    def _run(
+        self, program: Program, args: Sequence[Argument], into: Destination | None, work: Work
+    ) -> Outcome:
+        session, quote = self._session_for(work)
+        values, reply = session.run(program, args, into)
+        return Outcome(
+            values,
+            kernels=len(reply.kernel_time_us),
+            device=session.device,
+            measured_us=sum(reply.kernel_time_us),
+            compile_us=reply.compile_time_us,
+            predicted_us=None if quote.ratio is None else quote.ratio * work.estimate_us,
+            basis=quote.basis,
+        )
+
+    def _session_for(self, work: Work) -> tuple[Session, Quote]:
+        """Asks the scheduler only about a kind of work that is new to the current lease."""
+        session = self._current if self._current is not None and self._current.ending is None else None
+        quote = self._quotes.get(work.kind)
+        if session is not None and quote is not None and quote.lease_id == session.lease_id:
+            return session, quote
+        request = _lease_request(work)
+        grant: scheduler_pb2.GrantLeaseResponse | None
+        if session is None:
+            grant = self._scheduler.call(self._scheduler.stub.GrantLease, request)
+            session = self._open(grant)
+        else:
+            # Known work never moves again, so two kinds that prefer different devices cannot take turns.
+            request.keep_device = quote is not None
+            grant = self._ask_again(request, session)
+            if grant is not None and grant.lease.id != session.lease_id:
+                session = self._open(grant)
+        if len(self._quotes) >= _MAX_QUOTES:
+            self._quotes.clear()
+        quote = self._quotes[work.kind] = (
+            Quote(session.lease_id) if grant is None else _read_quote(grant, work)
+        )
+        return session, quote
+
+    def _ask_again(
+        self, request: scheduler_pb2.GrantLeaseRequest, held: Session
+    ) -> scheduler_pb2.GrantLeaseResponse | None:
+        """None if the scheduler is away, and the held lease has to do."""
+        request.lease_id = held.lease_id
+        request.resident_bytes = sum(array.length * array.dtype.itemsize for array in held.held())
+        try:
+            return self._scheduler.call(self._scheduler.stub.GrantLease, request, timeout_s=10.0, retry_s=0)
+        except _UNREACHABLE:
+            return None
+        except _ENDED as error:
+            held.close(f"its lease ended ({error})")
+            raise SessionLostError(f"lost {held.device}: {held.ending}") from None
+
+    def _open(self, grant: scheduler_pb2.GrantLeaseResponse) -> Session:
+        try:
+            session = Session(grant)
+        except BaseException:
+            self._release_lease(grant.lease.id)
+            raise
+        with self._lock:
+            if self._current is not None:
+                self._replaced.append(self._current)
+            self._current = session
+        return session
+
+    def _sessions(self) -> list[Session]:
+        with self._lock:
+            return [*self._replaced, *filter(None, [self._current])]
+
+    def _tend(self) -> None:
+        for session in self._sessions():
+            if session in self._replaced and (session.ending is not None or not session.held()):
+                self._release(session, f"lease {session.lease_id} was released")
+                with self._lock:
+                    self._replaced.remove(session)
+            else:
+                with suppress(*_UNREACHABLE):  # the next run finds out, and can do something about it
+                    session.free_dropped()
+        if time.monotonic() - self._renewed_at >= _RENEW_INTERVAL_S:
+            self._renewed_at = time.monotonic()
+            for session in self._sessions():
+                if session.ending is None:
+                    self._renew(session)
+
+    def _renew(self, session: Session) -> None:
+        request = scheduler_pb2.RenewJobRequest(job_id=session.lease_id)
+        try:
+            self._scheduler.call(self._scheduler.stub.RenewJob, request, timeout_s=5.0, retry_s=0)
+        except _UNREACHABLE:
+            pass  # leases do not age while the scheduler is down
+        except _ENDED as error:
+            session.close(f"its lease ended ({error})")
+
+    def _release(self, session: Session, reason: str) -> None:
+        session.close(reason)
+        self._release_lease(session.lease_id)
+
+    def _release_lease(self, lease_id: str) -> None:
+        with suppress(errors.GpuloomError):  # it expires by itself
+            request = scheduler_pb2.ReleaseJobRequest(job_id=lease_id)
+            self._scheduler.call(self._scheduler.stub.ReleaseJob, request, timeout_s=2.0, retry_s=0)
+
+
+def _lease_request(work: Work) -> scheduler_pb2.GrantLeaseRequest:
+    kernels = [to_message(kernel, common_pb2.KernelFeatures) for kernel in work.kernels]
+    return scheduler_pb2.GrantLeaseRequest(
+        request=scheduler_pb2.JobRequest(
+            request_id=os.urandom(16).hex(), owner=user_name(), ttl_s=TTL_S, kernels=kernels
+        )
+    )
+
+
+def _read_quote(grant: scheduler_pb2.GrantLeaseResponse, work: Work) -> Quote:
+    version = max((prediction.model_version for prediction in grant.predictions), default=0)
+    time_us = sum(prediction.time_us for prediction in grant.predictions)
+    return Quote(grant.lease.id, time_us / work.estimate_us, f"forest v{version}" if version else "roofline")

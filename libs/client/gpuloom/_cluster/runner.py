@@ -1,0 +1,80 @@
+"""The runner that sends programs to a cluster. It loads gRPC only when the first one is worth sending."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from gpuloom._cluster.work import weigh
+from gpuloom._local import LocalRunner
+from gpuloom._runner import Argument, Destination, Outcome, Vector
+from gpuloom_ir.nodes import Program
+from gpuloom_perf.host import cpu_spec
+
+if TYPE_CHECKING:
+    from gpuloom._cluster.leases import Leases
+
+#: About what a call to an executor adds to a run.
+TRIP_US = 1000.0
+#: A roofline is a floor. Until a kind of work has been measured, it is taken to run this much longer.
+_ROOFLINE_SLACK = 10.0
+_STREAM_BYTES_PER_US = 1000.0
+_MAX_MEASURED = 4096
+
+
+class ClusterRunner:
+    """Runs programs on leased executors, and in this process when that would be over sooner than a trip.
+
+    `cluster` is a scheduler's address, or a function that gives one at first need; its None means that there
+    is no cluster after all. With `trip_us` zero, every program with a kernel goes to the cluster.
+    """
+
+    def __init__(self, cluster: str | Callable[[], str | None], *, trip_us: float = TRIP_US) -> None:
+        self._cluster: str | Callable[[], str | None] | None = cluster
+        self._trip_us = trip_us
+        self._local = LocalRunner()
+        self._cpu = cpu_spec()
+        self._leases: Leases | None = None
+        #: The shortest time seen for each kind of work.
+        self._measured_us: dict[Hashable, float] = {}
+        self._lock = threading.RLock()
+
+    def run(self, program: Program, args: Sequence[Argument], into: Destination | None = None) -> Outcome:
+        work = weigh(program, args, self._cpu)
+        measured_us = self._measured_us.get(work.kind)
+        work_us = _ROOFLINE_SLACK * work.estimate_us if measured_us is None else measured_us
+        if work.kernels and work_us + _download_us(args, into) >= self._trip_us:
+            with self._lock:
+                if (leases := self._connected()) is not None:
+                    outcome = leases.run(program, args, into, work)
+                    if len(self._measured_us) >= _MAX_MEASURED:
+                        self._measured_us.clear()
+                    if measured_us is None or outcome.measured_us < measured_us:
+                        self._measured_us[work.kind] = outcome.measured_us
+                    return outcome
+        return replace(self._local.run(program, args, into), predicted_us=work.estimate_us, basis="roofline")
+
+    def close(self) -> None:
+        """Release the leases, and with them every resident array. Later programs run in this process."""
+        with self._lock:
+            leases, self._leases, self._cluster = self._leases, None, None
+            if leases is not None:
+                leases.close()
+
+    def _connected(self) -> Leases | None:
+        if callable(self._cluster):
+            self._cluster = self._cluster()
+        if self._leases is None and self._cluster is not None:
+            from gpuloom._cluster.leases import Leases
+
+            self._leases = Leases(self._cluster)
+        return self._leases
+
+
+def _download_us(args: Sequence[Argument], into: Destination | None) -> float:
+    """What it would cost to bring back the arrays that only an executor has."""
+    vectors = [*args, into.vector] if into is not None else args
+    away = {vector for vector in vectors if isinstance(vector, Vector) and vector.host is None}
+    return sum(TRIP_US + len(vector) * vector.dtype.itemsize / _STREAM_BYTES_PER_US for vector in away)

@@ -1,0 +1,57 @@
+"""A connection to a scheduler."""
+
+import getpass
+import os
+from collections.abc import Iterator
+from typing import TypeVar
+
+import grpc
+
+from gpuloom.v1 import scheduler_pb2, scheduler_pb2_grpc
+from gpuloom_rpc.channels import call, open_channel
+from gpuloom_rpc.errors import UnavailableError
+
+Request = TypeVar("Request")
+Reply = TypeVar("Reply")
+
+
+class Scheduler:
+    def __init__(self, address: str) -> None:
+        self.address = address
+        self._channel = open_channel(address)
+        self.stub = scheduler_pb2_grpc.SchedulerServiceStub(self._channel)
+
+    def call(
+        self,
+        method: "grpc.UnaryUnaryMultiCallable[Request, Reply]",
+        request: Request,
+        *,
+        timeout_s: float = 30.0,
+        retry_s: float = 5.0,
+    ) -> Reply:
+        try:
+            return call(method, request, timeout_s=timeout_s, retry_s=retry_s)
+        except UnavailableError as error:
+            raise UnavailableError(f"the cluster at {self.address} is unavailable: {error}") from None
+
+    def jobs(self, *, include_ended: bool) -> Iterator[scheduler_pb2.Job]:
+        request = scheduler_pb2.ListJobsRequest(include_ended=include_ended)
+        while True:
+            page = self.call(self.stub.ListJobs, request)
+            yield from page.jobs
+            if not page.next_page_token:
+                return
+            request.page_token = page.next_page_token
+
+    def nodes(self) -> list[scheduler_pb2.NodeStatus]:
+        return list(self.call(self.stub.ListNodes, scheduler_pb2.ListNodesRequest(), retry_s=1.0).nodes)
+
+    def close(self) -> None:
+        self._channel.close()
+
+
+def user_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container may run as a user with no name
+        return str(os.getuid())

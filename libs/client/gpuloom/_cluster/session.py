@@ -1,0 +1,262 @@
+"""A session on one executor: its resident arrays, and the runs over them."""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+import os
+import threading
+import weakref
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuloom import errors
+from gpuloom._runner import Argument, Destination, Vector
+from gpuloom.v1 import executor_pb2, executor_pb2_grpc, scheduler_pb2
+from gpuloom_engine.cpu.memory import allocate
+from gpuloom_ir.nodes import Program
+from gpuloom_rpc.channels import mapped_errors, open_channel
+from gpuloom_wire import arrays, loans
+from gpuloom_wire.programs import encode_program
+
+_FREE_TIMEOUT_S = 5.0
+#: What a call raises when the session behind it is gone.
+_ENDINGS = (errors.UnavailableError, errors.NotFoundError, errors.CancelledError)
+
+_encoded = lru_cache(maxsize=256)(encode_program)
+_open_sessions: set[Session] = set()
+
+Values = list[Vector | np.generic | None]
+
+
+class SessionLostError(errors.UnavailableError):
+    """The session ended. Work whose inputs are still in this process can be done elsewhere."""
+
+
+class OutOfMemoryError(errors.ResourceExhaustedError, MemoryError):
+    """A script that handles NumPy's MemoryError handles an executor's too."""
+
+
+class RemoteArray:
+    """An array that a session holds. Dropping it frees the array."""
+
+    __slots__ = ("__weakref__", "dtype", "handle", "is_only_copy", "length", "session", "snapshot")
+
+    def __init__(self, session: Session, message: executor_pb2.Array, *, is_only_copy: bool) -> None:
+        self.session = session
+        self.handle = message.handle
+        self.dtype = arrays.decode_dtype(message.dtype)
+        self.length = message.length
+        self.is_only_copy = is_only_copy
+        #: Downloaded before a fork, for the child.
+        self.snapshot: NDArray[Any] | None = None
+        with session.arrays_lock:
+            session.arrays[self.handle] = self
+
+    def fetch(self) -> NDArray[Any]:
+        array, self.snapshot = self.snapshot, None
+        if array is None:
+            array = self.session.download(self)
+        self.is_only_copy = False
+        return array
+
+    def __del__(self) -> None:
+        # The collector can run this anywhere, even inside gRPC, so it neither locks nor calls.
+        self.session.dropped.append(self.handle)
+
+
+class Session:
+    def __init__(self, grant: scheduler_pb2.GrantLeaseResponse) -> None:
+        self.lease_id = grant.lease.id
+        self.device = f"{grant.device.spec.model} on {grant.lease.placements[0].node}"
+        #: Why its arrays are gone; None while it lasts.
+        self.ending: str | None = None
+        self.arrays: weakref.WeakValueDictionary[int, RemoteArray] = weakref.WeakValueDictionary()
+        self.arrays_lock = threading.RLock()
+        self.dropped: deque[int] = deque()
+        self._address = grant.executor_address
+        self._channel = open_channel(self._address)
+        self._stub = executor_pb2_grpc.ExecutorServiceStub(self._channel)
+        request = executor_pb2.OpenSessionRequest(
+            lease_id=self.lease_id, device_kind=grant.device.spec.kind, device_index=grant.device.index
+        )
+        try:
+            with self._calling():
+                self._stream = self._stub.OpenSession(request)
+                opened = next(self._stream)
+        except BaseException:
+            self._channel.close()
+            raise
+        self._id = opened.session_id
+        self._by_reference = opened.process_token == loans.process_token()
+        _open_sessions.add(self)
+        threading.Thread(target=self._watch, name="gpuloom-session", daemon=True).start()
+
+    def close(self, reason: str) -> None:
+        self.ending = self.ending or reason
+        self._channel.close()
+        _open_sessions.discard(self)
+
+    def held(self) -> list[RemoteArray]:
+        with self.arrays_lock:
+            return list(self.arrays.values())
+
+    def run(
+        self, program: Program, args: Sequence[Argument], into: Destination | None
+    ) -> tuple[Values, executor_pb2.RunResponse]:
+        if not self._by_reference:
+            return self._run(program, args, into, None)
+        with loans.lend() as loan:
+            return self._run(program, args, into, loan)
+
+    def download(self, remote: RemoteArray) -> NDArray[Any]:
+        with suppress(SessionLostError), self._calling():
+            array = allocate(remote.length, remote.dtype)
+            replies = self._stub.Download(
+                executor_pb2.DownloadRequest(session_id=self._id, handle=remote.handle)
+            )
+            try:
+                arrays.fill(array, (reply.data for reply in replies))
+            finally:
+                replies.cancel()
+            return array
+        others = sum(other.is_only_copy for other in self.held() if other is not remote)
+        raise errors.DataLostError(
+            f"an array of {remote.length:,} {remote.dtype} values is gone: its only copy was on "
+            f"{self.device}, and {self.ending}"
+            + (f"; {others} more that were only there went with it" if others else "")
+        )
+
+    def free_dropped(self) -> None:
+        if handles := self._take_dropped():
+            with self._calling():
+                request = executor_pb2.FreeRequest(session_id=self._id, handles=handles)
+                self._stub.Free(request, timeout=_FREE_TIMEOUT_S)
+
+    def _run(
+        self, program: Program, args: Sequence[Argument], into: Destination | None, loan: loans.Loan | None
+    ) -> tuple[Values, executor_pb2.RunResponse]:
+        request = executor_pb2.RunRequest(session_id=self._id, program=_encoded(program))
+        for arg in args:
+            if isinstance(arg, Vector):
+                self._place(arg, request.arguments.add().array, loan)
+            else:
+                arrays.encode_scalar(arg, request.arguments.add().scalar)
+        if into is not None:
+            self._place(into.vector, request.destination.array, loan)
+            request.destination.offset = into.offset
+            request.destination.shape.extend(into.shape)
+            request.destination.strides.extend(into.strides)
+        if loan is not None:
+            request.loan = loan.token
+        request.free_handles.extend(self._take_dropped())
+        try:
+            with self._calling():
+                reply = self._stub.Run(request)
+        except BaseException:
+            if into is not None and into.vector.host is not None:
+                into.vector.resident = None  # it may be partly written
+            raise
+        if into is not None:
+            _forget_stale_copy(into.vector, written_here=loan is not None)
+        return [self._result(value, loan) for value in reply.results], reply
+
+    def _place(self, vector: Vector, into: executor_pb2.Array, loan: loans.Loan | None) -> None:
+        if loan is not None:
+            into.loan_position = loan.add(vector.fetch())
+            return
+        remote = vector.resident
+        if not (isinstance(remote, RemoteArray) and remote.session is self):
+            remote = vector.resident = self._upload(vector.fetch())
+        into.handle = remote.handle
+
+    def _upload(self, array: NDArray[Any]) -> RemoteArray:
+        self.free_dropped()
+        header = executor_pb2.UploadRequest(
+            session_id=self._id, dtype=arrays.encode_dtype(array.dtype), length=len(array)
+        )
+        chunks = (executor_pb2.UploadRequest(data=chunk) for chunk in arrays.split(array))
+        with self._calling():
+            reply = self._stub.Upload(itertools.chain([header], chunks))
+        return RemoteArray(self, reply.array, is_only_copy=False)
+
+    def _result(self, value: executor_pb2.Value, loan: loans.Loan | None) -> Vector | np.generic | None:
+        match value.WhichOneof("kind"):
+            case "scalar":
+                return arrays.decode_scalar(value.scalar)
+            case "array" if loan is not None:
+                host = loan.get(value.array.loan_position)
+                return Vector(host.dtype, len(host), host=host)
+            case "array":
+                remote = RemoteArray(self, value.array, is_only_copy=True)
+                return Vector(remote.dtype, remote.length, resident=remote)
+        return None
+
+    def _take_dropped(self) -> list[int]:
+        handles = []
+        with suppress(IndexError):  # other threads add and take too
+            while self.dropped:
+                handles.append(self.dropped.popleft())
+        return handles
+
+    @contextmanager
+    def _calling(self) -> Iterator[None]:
+        if self.ending is None:
+            try:
+                with mapped_errors():
+                    yield
+                return
+            except _ENDINGS as error:
+                self._end(error)
+            except errors.ResourceExhaustedError as error:
+                raise OutOfMemoryError(f"{self.device}: {error}") from None
+        raise SessionLostError(f"lost {self.device}: {self.ending}")
+
+    def _watch(self) -> None:
+        try:
+            with mapped_errors():
+                next(self._stream, None)
+        except errors.GpuloomError as error:
+            self._end(error)
+
+    def _end(self, error: errors.GpuloomError) -> None:
+        if isinstance(error, errors.UnavailableError):
+            self.ending = self.ending or f"its executor at {self._address} is unreachable ({error})"
+        else:
+            self.ending = self.ending or f"lease {self.lease_id} ended or its executor stopped"
+
+
+def _forget_stale_copy(vector: Vector, *, written_here: bool) -> None:
+    if written_here:
+        vector.resident = None
+    else:
+        assert isinstance(vector.resident, RemoteArray)
+        vector.host = vector.resident.snapshot = None
+        vector.resident.is_only_copy = True
+
+
+def _download_for_child() -> None:
+    """A forked child cannot use gRPC, and the parent may overwrite what it would have fetched."""
+    for session in list(_open_sessions):
+        for remote in session.held():
+            if remote.is_only_copy and remote.snapshot is None:
+                with suppress(errors.GpuloomError):  # whoever reads it is told
+                    remote.snapshot = session.download(remote)
+
+
+def _disown_in_child() -> None:
+    for session in _open_sessions:
+        session.ending = session.ending or "a forked process cannot use its parent's connection"
+        session.arrays_lock = threading.RLock()
+        # Never finalised: that would cancel the parent's session through the socket that they share.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(session))
+    _open_sessions.clear()
+
+
+os.register_at_fork(before=_download_for_child, after_in_child=_disown_in_child)

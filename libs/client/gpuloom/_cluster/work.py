@@ -1,0 +1,27 @@
+"""How much work one evaluation is."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+from gpuloom._runner import Argument
+from gpuloom_engine.features import count
+from gpuloom_engine.plan import prepare
+from gpuloom_ir.nodes import Program
+from gpuloom_perf.devices import DeviceSpec
+from gpuloom_perf.features import KernelFeatures
+from gpuloom_perf.roofline import roofline_us
+
+
+@dataclass(frozen=True, slots=True)
+class Work:
+    #: Equal for one graph shape at one size class: each kernel's estimate is within the same power of two.
+    kind: Hashable
+    kernels: Sequence[KernelFeatures]
+    #: By the roofline of this machine's CPU.
+    estimate_us: float
+
+
+def weigh(program: Program, args: Sequence[Argument], cpu: DeviceSpec) -> Work:
+    kernels = count(prepare(program), args)
+    times_us = [roofline_us(kernel, cpu) for kernel in kernels]
+    return Work((program, *[int(time_us).bit_length() for time_us in times_us]), kernels, sum(times_us))
