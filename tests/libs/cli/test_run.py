@@ -1,8 +1,10 @@
 """`gpuloom run` with an embedded cluster, as a real process."""
 
 import json
+import os
 import signal
 import subprocess
+import tempfile
 import textwrap
 
 import pytest
@@ -27,7 +29,7 @@ def script(tmp_path):
     return write
 
 
-def test_a_script_runs_through_the_four_services(script, tmp_path, tmp_path_factory):
+def test_a_script_runs_through_the_four_services(script, tmp_path):
     path = script(
         "import glob, logging, os, sys, tempfile",
         "logging.basicConfig(level=logging.INFO, stream=sys.stdout)",
@@ -37,10 +39,11 @@ def test_a_script_runs_through_the_four_services(script, tmp_path, tmp_path_fact
         "[folder] = glob.glob(tempfile.gettempdir() + '/gpuloom-*')",
         "print(oct(os.stat(folder).st_mode)[-3:], *sorted(os.listdir(folder)))",
     )
-    temp = tmp_path_factory.mktemp("t")
-    done = gpuloom("run", "--state", "state", "--report", "report.json", path, cwd=tmp_path, TMPDIR=temp)
+    with tempfile.TemporaryDirectory(dir="/tmp") as temp:  # short enough to hold sockets
+        done = gpuloom("run", "--state", "state", "--report", "report.json", path, cwd=tmp_path, TMPDIR=temp)
+        assert not os.listdir(temp)
     assert done.stdout == ANSWER + "700 executor.sock predictor.sock scheduler.sock trainer.sock\n"
-    assert done.returncode == 0 and not list(temp.iterdir())
+    assert done.returncode == 0
     evaluation = json.loads((tmp_path / "report.json").read_text())["evaluations"][-1]
     assert evaluation["operations"] > evaluation["kernels"] == 1
     assert evaluation["predicted_us"] > 0 and evaluation["measured_us"] > 0
