@@ -28,9 +28,8 @@ def main() -> None:
         parser.error(f"there is no part {min(unknown)!r}; choose from {', '.join(PARTS)}")
     workloads = [workload for workload in WORKLOADS if args.only.lower() in workload.name.lower()]
     device = shared_device()
-    print(
-        f"{device.model}, {device.threads} threads; Python {platform.python_version()}, NumPy {np.__version__}"
-    )
+    versions = f"Python {platform.python_version()}, NumPy {np.__version__}"
+    print(f"{device.model}, {device.threads} threads; {versions}")
     print(f"{args.rows:,} rows, best of {args.rounds}")
     for part in args.parts or PARTS:
         PARTS[part](workloads, args.rows, args.rounds)

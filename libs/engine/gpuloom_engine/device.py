@@ -40,4 +40,7 @@ class Device(Protocol):
     def address(self, buffer: Any) -> int:
         """Where a buffer starts."""
 
+    def slice_rows(self, kernel: Kernel, geometry: Geometry) -> int:
+        """How much of a lone inner loop's first axis one slice should take, or zero for all of it."""
+
     def launch(self, call: Call) -> Returned: ...

@@ -11,6 +11,7 @@ from gpuloom_engine.device import Call, Device
 from gpuloom_engine.geometry import Geometry, measure, row_major
 from gpuloom_engine.kernel import Kernel, Loop, Sink, Step, Stream
 from gpuloom_engine.plan import HostStep, Launch, Plan, held
+from gpuloom_engine.slicing import launch_sliced
 from gpuloom_ir.check import check_arguments
 from gpuloom_ir.errors import IRError
 from gpuloom_ir.ops import MAX_AXES, Op
@@ -93,31 +94,25 @@ class _Run:
         buffers = [None if read.vector is None else slots[read.vector] for read in launch.reads]
         offsets = [slots[read.offset] for read in launch.reads]
         strides = [tuple([slots[slot] for slot in read.strides]) for read in launch.reads]
-        dense, others = [], []
-        for sink, slot in zip(kernel.root.sinks, launch.results, strict=True):
-            if not sink.is_dense:
-                others.append(slot)
-            elif self.into and self.can_write_directly(launch, slot, extents[0], buffers, offsets, strides):
-                dense.append((None, slot))
-                self.written = True
-            else:
-                dense.append((sink.builder.elem.dtype, slot))
-        for dtype, _ in dense:
-            strides.append(self.into.strides if self.into and dtype is None else row_major(extents[0]))
+        sinks = list(zip(kernel.root.sinks, launch.results, strict=True))
+        dense = [(sink, slot) for sink, slot in sinks if sink.is_dense]
+        targets: dict[int, Target] = {}
+        if self.into and self.can_write_directly(launch, extents[0], buffers, offsets, strides):
+            targets = {slot: self.into for _, slot in dense if slot == self.plan.outputs[0]}
+            self.written = bool(targets)
+        strides += [targets[slot].strides if slot in targets else row_major(extents[0]) for _, slot in dense]
         geometry = measure(kernel, extents, tuple(strides))
-        for dtype, slot in dense:
-            if self.into and dtype is None:
-                buffers.append(self.into.array)
-                offsets.append(self.into.offset)
-            else:
-                slots[slot] = self.device.allocate(geometry.size, dtype)
-                buffers.append(slots[slot])
-                offsets.append(0)
+        for sink, slot in dense:
+            if slot not in targets:
+                slots[slot] = self.device.allocate(geometry.size, sink.builder.elem.dtype)
+            buffers.append(targets[slot].array if slot in targets else slots[slot])
+            offsets.append(targets[slot].offset if slot in targets else 0)
         _check_bounds(geometry, buffers, offsets)
         scalars = [slots[slot] for slot in launch.scalars]
-        returned = self.device.launch(
-            Call(kernel, launch.counter, geometry, scalars, buffers, offsets, self.cancelled)
+        returned = launch_sliced(
+            self.device, Call(kernel, launch.counter, geometry, scalars, buffers, offsets, self.cancelled)
         )
+        others = [slot for sink, slot in sinks if not sink.is_dense]
         for slot, value in zip(others, returned.values, strict=True):
             slots[slot] = held(value)
         self.execution.kernel_us.append(returned.kernel_us)
@@ -126,18 +121,17 @@ class _Run:
     def can_write_directly(
         self,
         launch: Launch,
-        slot: int,
         extents: tuple[int, ...],
         buffers: Sequence[Any],
         offsets: Sequence[int],
         strides: Sequence[tuple[int, ...]],
     ) -> bool:
-        """Whether this sink can store straight into the target, with no read seeing the change."""
+        """Whether this launch may store straight into the target, with no read seeing the change."""
         into, outputs = self.into, self.plan.outputs
         assert into is not None
-        if launch is not self.plan.steps[-1][0] or slot != outputs[0] or extents != into.shape:
+        if launch is not self.plan.steps[-1][0] or extents != into.shape:
             return False
-        if any(output == slot or output < len(self.plan.program.params) for output in outputs[1:]):
+        if any(output == outputs[0] or output < len(self.plan.program.params) for output in outputs[1:]):
             return False
         for stream, buffer, offset, own in zip(
             launch.kernel.streams, buffers, offsets, strides, strict=False

@@ -83,7 +83,7 @@ class LazyArray(Handle):
 
     @flat.setter
     def flat(self, values: Any) -> None:
-        expose(self).flat = values
+        expose(self).flat[:] = values
 
     @property
     def flags(self) -> _Flags:

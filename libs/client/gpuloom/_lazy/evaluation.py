@@ -2,12 +2,12 @@
 
 import os
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 
 from gpuloom import _session
-from gpuloom._lazy.graph import Value, behind
+from gpuloom._lazy.graph import Value, pending_behind
 from gpuloom._lazy.translation import translate
 from gpuloom._local import LocalRunner
 from gpuloom._runner import Destination, Runner, Vector
@@ -32,7 +32,7 @@ def compute(values: Iterable[Value]) -> None:
         for value in dict.fromkeys(values):
             if (
                 batch
-                and len(needed := needed.union(_pending_behind([*batch[-1:], value]))) > _BATCH_OPERATIONS
+                and len(needed := needed.union(pending_behind([*batch[-1:], value]))) > _BATCH_OPERATIONS
             ):
                 _run(batch)
                 batch, needed = [], set()
@@ -46,21 +46,17 @@ def compute_into(value: Value, destination: Destination, in_process: bool) -> No
     _run([value], destination, LocalRunner() if in_process else None)
 
 
-def _pending_behind(roots: Sequence[Value]) -> list[Value]:
-    return [value for value in behind(roots) if value.recipe is not None]
-
-
 def _run(roots: list[Value], destination: Destination | None = None, runner: Runner | None = None) -> None:
     global latest
     roots = [root for root in roots if root.vector is None]
     if not roots:
         return
-    pending = _pending_behind(roots)
+    pending = pending_behind(roots)
     outputs = list(dict.fromkeys(roots + _worth_keeping(pending, roots)))
-    program, args, operations = translate(outputs)
+    program, args = translate(outputs, pending)
     outcome = (runner or _session.runner()).run(program, args, destination)
     latest = program
-    _session.count_evaluation(operations, outcome)
+    _session.count_evaluation(len(pending), outcome)
     for value in pending:
         value.computed = True
     for value, result in zip(outputs, outcome.values, strict=True):

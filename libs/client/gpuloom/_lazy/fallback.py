@@ -35,7 +35,7 @@ class Crossing:
     """One call into other code."""
 
     def __init__(self, lazy: Sequence[Handle], keep_containers: bool = False) -> None:
-        """With `keep_containers`, lists and dicts are changed in place, since the callee may keep or change them."""
+        """`keep_containers` changes lists and dicts in place, for a callee that may keep or change them."""
         compute(handle._storage.value for handle in lazy)
         self.pairs = {id(handle): (handle, expose(handle)) for handle in lazy}
         self.keep_containers = keep_containers

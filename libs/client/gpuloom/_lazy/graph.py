@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,7 +54,7 @@ def _nobody() -> None:
 class Value:
     __slots__ = (
         "computed", "domain", "dtype", "is_read", "operands", "operations", "owner", "recipe",
-        "selection", "vector", "version", "volatile",
+        "selection", "shape", "sources", "vector", "version", "volatile",
     )  # fmt: skip
 
     def __init__(self, dtype: np.dtype[Any]) -> None:
@@ -63,6 +64,9 @@ class Value:
         #: The loop's extents, in memory order and with no ones. A loop over a filter's result has (-1,).
         self.domain: tuple[int, ...] = ()
         self.operands: tuple[Operand | np.generic, ...] = ()
+        self.sources: Sequence[Value] = ()
+        #: The axes along which a pending value's elements are produced.
+        self.shape: tuple[int, ...] = ()
         #: At least the number of pending operations behind this value.
         self.operations = 0
         #: Equal for pending filters that are bound to have the same length.
@@ -89,21 +93,13 @@ class Value:
     ) -> Value:
         value = cls(recipe.output.dtype)
         value.recipe, value.domain, value.operands, value.operations = recipe, domain, tuple(operands), 1
+        value.sources = [operand.value for operand in value.operands if type(operand) is Operand]
+        value.shape = (-1,) if recipe.filters else domain[: len(domain) - recipe.folded_axes]
         for source in value.sources:
             source.is_read = True
             value.operations += source.operations
             value.volatile |= source.volatile
         return value
-
-    @property
-    def sources(self) -> list[Value]:
-        return [operand.value for operand in self.operands if type(operand) is Operand]
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """The axes along which a pending value's elements are produced."""
-        assert self.recipe is not None
-        return (-1,) if self.recipe.filters else self.domain[: len(self.domain) - self.recipe.folded_axes]
 
     @property
     def nbytes(self) -> int:
@@ -114,7 +110,7 @@ class Value:
     def resolve(self, vector: Vector) -> None:
         """Replace the recipe by its result, which lets go of everything behind it."""
         self.vector, self.recipe, self.operands, self.selection = vector, None, (), None
-        self.operations, self.volatile = 0, False
+        self.sources, self.operations, self.volatile = (), 0, False
 
     def disown(self) -> None:
         self.owner = _nobody
@@ -136,17 +132,27 @@ def behind(roots: Iterable[Value]) -> list[Value]:
     return order
 
 
+def pending_behind(roots: Iterable[Value]) -> list[Value]:
+    return [value for value in behind(roots) if value.recipe is not None]
+
+
 def axes_read(operand: Operand, domain: tuple[int, ...]) -> tuple[int | None, ...] | None:
     """Which axis of a pending value each of the loop's axes follows, if the loop reads it whole."""
-    shape = operand.value.shape
+    return None if operand.offset else _axes_read(operand.value.shape, operand.strides, domain)
+
+
+@lru_cache(maxsize=1024)
+def _axes_read(
+    shape: tuple[int, ...], strides: tuple[int, ...], domain: tuple[int, ...]
+) -> tuple[int | None, ...] | None:
     axes: dict[tuple[int, int], int] = {}
     stride = 1
     for axis in reversed(range(len(shape))):
         axes[shape[axis], stride] = axis
         stride *= shape[axis]
     followed = []
-    for step in zip(domain, operand.strides, strict=True):
+    for step in zip(domain, strides, strict=True):
         if step[1] and step not in axes:
             return None
         followed.append(axes.pop(step, None))
-    return None if axes or operand.offset else tuple(followed)
+    return None if axes else tuple(followed)

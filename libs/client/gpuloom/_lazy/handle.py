@@ -51,7 +51,7 @@ def layout_of(handle: Handle) -> Layout:
 
 
 def dtype_of(array: Any) -> np.dtype[Any]:
-    return array._storage.value.dtype if isinstance(array, Handle) else array.dtype  # type: ignore[no-any-return]
+    return array._storage.value.dtype if isinstance(array, Handle) else array.dtype
 
 
 def peek(handle: Handle) -> NDArray[Any]:

@@ -4,6 +4,7 @@ from typing import Any
 
 import gpuloom._lazy.array  # noqa: F401  (defines the class of lazy arrays)
 from gpuloom._lazy.evaluation import compute, lock
+from gpuloom._lazy.graph import pending_behind
 from gpuloom._lazy.handle import Handle, program_behind
 from gpuloom._lazy.translation import translate
 from gpuloom_engine.kernel import describe
@@ -32,8 +33,8 @@ def explain(value: Any) -> str:
     A reduction to a scalar or a small array runs at once; the latest such result can be explained too.
     """
     with lock:
-        pending = isinstance(value, Handle) and value._storage.value.vector is None
-        program = translate([value._storage.value]).program if pending else program_behind(value)
+        pending = pending_behind([value._storage.value]) if isinstance(value, Handle) else []
+        program = translate(pending[-1:], pending)[0] if pending else program_behind(value)
     if program is None:
         return _Text("Nothing is pending: this value has been computed, or is too small to be lazy.")
     plan = prepare(program)

@@ -106,7 +106,7 @@ def dense(shape: tuple[int, ...], order: Sequence[int] | None = None) -> Layout:
 
 
 def memory_order(rank: int, operands: Sequence[Sequence[int]]) -> list[int]:
-    """The order of axes that NumPy gives a result: that of its operands' strides, or C order if they disagree."""
+    """How NumPy orders a result's axes: by its operands' strides, or in C order where they disagree."""
     order = list(range(rank))
     for start in reversed(range(rank - 1)):
         axis, place = order[start], start

@@ -8,7 +8,7 @@ class Unfusable(Exception):
 
 
 def _min_elements() -> int:
-    setting = os.environ.get("GPULOOM_MIN_ELEMENTS") or "16384"
+    setting = os.environ.get("GPULOOM_MIN_ELEMENTS") or "65536"
     if not setting.isdecimal() or int(setting) < 1:
         raise ValueError(f"GPULOOM_MIN_ELEMENTS is {setting!r}; it must be a whole number, 1 or more")
     return int(setting)

@@ -1,7 +1,7 @@
 """Records maps, filters and folds over views."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 
@@ -44,24 +44,33 @@ def sized(view: View) -> View:
     return View(view.value, dense((len(view.value.vector),)))
 
 
-def _operand(view: View, strides: Sequence[int], axes: Sequence[int], domain: tuple[int, ...]) -> Operand:
-    operand = Operand(view.value, view.layout.offset, tuple([strides[axis] for axis in axes]))
-    if view.value.vector is None and axes_read(operand, domain) is None:
-        compute([view.value])  # a slice or reshape of pending work cannot be fused with it
-    return operand
+@lru_cache(maxsize=1024)
+def _loop_over(
+    layouts: tuple[Layout, ...], shape: tuple[int, ...], order: tuple[int, ...]
+) -> tuple[tuple[int, ...], list[tuple[int, ...]]]:
+    """A loop's extents, and each layout's strides along them."""
+    if 0 in shape:
+        raise Unfusable
+    axes = [axis for axis in order if shape[axis] != 1]
+    broadcast = [Layout(0, shape, layout.broadcast_strides(shape)) for layout in layouts]
+    return tuple(shape[axis] for axis in axes), [layout.permuted(axes).strides for layout in broadcast]
 
 
 def record(recipe: Recipe, inputs: Sequence[Input], shape: tuple[int, ...], order: Sequence[int]) -> Value:
     """A loop over `shape`, whose axes nest in `order`, with the inputs broadcast to it."""
-    if 0 in shape:
-        raise Unfusable
-    axes = [axis for axis in order if shape[axis] != 1]
-    domain = tuple([shape[axis] for axis in axes])
-    operands = [
-        _operand(item, item.layout.broadcast_strides(shape), axes, domain) if type(item) is View else item
-        for item in inputs
-    ]
-    return Value.pending(recipe, domain, operands)  # type: ignore[arg-type]
+    layouts = tuple([item.layout for item in inputs if type(item) is View])
+    domain, all_strides = _loop_over(layouts, shape, tuple(order))
+    strides = iter(all_strides)
+    operands: list[Operand | np.generic] = []
+    for item in inputs:
+        if isinstance(item, View):
+            operand = Operand(item.value, item.layout.offset, next(strides))
+            if item.value.vector is None and axes_read(operand, domain) is None:
+                compute([item.value])  # a slice or reshape of pending work cannot be fused with it
+            operands.append(operand)
+        else:
+            operands.append(item)
+    return Value.pending(recipe, domain, operands)
 
 
 def _common_selection(views: Sequence[View]) -> object:
@@ -90,19 +99,21 @@ def map_(recipe: Recipe, inputs: Sequence[Input], c_order: bool = False) -> View
             return View(value, UNSIZED)
         compute(view.value for view in views if view.layout is UNSIZED)
         return map_(recipe, [sized(item) if type(item) is View else item for item in inputs], c_order)
-    shape = broadcast_shape([view.layout for view in views])
-    order: Sequence[int] = range(len(shape))
-    if len(shape) > 1 and not c_order:
-        order = memory_order(len(shape), [view.layout.broadcast_strides(shape) for view in views])
-    return View(record(recipe, inputs, shape, order), dense(shape, order))
+    result, order = _arrangement(tuple([view.layout for view in views]), c_order)
+    return View(record(recipe, inputs, result.shape, order), result)
 
 
-def broadcast_shape(layouts: Sequence[Layout]) -> tuple[int, ...]:
-    shapes = {layout.shape for layout in layouts}
+@lru_cache(maxsize=1024)
+def _arrangement(layouts: tuple[Layout, ...], c_order: bool) -> tuple[Layout, Sequence[int]]:
+    """The layout of an elementwise result, and the order of its axes in memory."""
     try:
-        return shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+        shape = np.broadcast_shapes(*(layout.shape for layout in layouts))
     except ValueError:
         raise Unfusable from None
+    order = memory_order(
+        len(shape), [] if c_order else [layout.broadcast_strides(shape) for layout in layouts]
+    )
+    return dense(shape, order), order
 
 
 def filter_(source: View, mask: View) -> View:

@@ -47,7 +47,7 @@ class _Reduction:
     def fold(self, fold: Fold, type_: Scalar, source: View | None = None) -> View:
         return fold_(conversion(type_), fold, source or self.source, self.axes)
 
-    def count(self) -> Input:
+    def count(self) -> View | np.int64:
         if self.source.layout is UNSIZED:
             return fold_(_ONE_EACH, Fold.ADD, self.source, self.axes)
         return np.int64(math.prod(self.source.layout.shape[axis] for axis in self.axes))
@@ -59,7 +59,7 @@ class _Reduction:
             if isinstance(count, View):
                 compute([result.value, count.value])
                 count = release(count._replace(layout=count.layout.permuted(())))
-            if count < at_least:  # type: ignore[operator]
+            if count < at_least:
                 raise Unfusable
         if not self.keepdims:
             kept = [axis for axis in range(len(result.layout.shape)) if axis not in self.axes]
@@ -141,9 +141,7 @@ def spread(
     deviations = _ufunc(np.subtract, reduction.source, reduction.mean(type_))
     total = reduction.fold(Fold.ADD, type_, _ufunc(np.square, deviations))
     count = reduction.count()
-    freedom = (
-        _ufunc(np.subtract, count, np.int64(ddof)) if isinstance(count, View) else np.int64(count - ddof)
-    )  # type: ignore[operator]
+    freedom = _ufunc(np.subtract, count, np.int64(ddof)) if isinstance(count, View) else count - ddof
     variance = _as(type_, _ufunc(np.divide, total, freedom))
     return reduction.finish(_ufunc(np.sqrt, variance) if root else variance, at_least=ddof + 1)
 

@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from gpuloom import _session
 from gpuloom._lazy import limits
 from gpuloom._lazy.evaluation import compute
-from gpuloom._lazy.graph import Value, behind
+from gpuloom._lazy.graph import Value, behind, pending_behind
 from gpuloom._lazy.layout import Layout
 from gpuloom._runner import Vector
 from gpuloom_engine.cpu.memory import Loan, address_of
@@ -164,7 +164,7 @@ class _Backlog:
             return
         self.storages[storage] = None
         if value.operations > limits.MAX_PENDING_OPERATIONS:  # an upper bound, so count properly
-            value.operations = sum(source.recipe is not None for source in behind([value]))
+            value.operations = len(pending_behind([value]))
             if value.operations > limits.MAX_PENDING_OPERATIONS:
                 compute([value])
         if len(self.storages) > limits.MAX_PENDING_ARRAYS:

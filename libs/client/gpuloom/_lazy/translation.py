@@ -5,9 +5,9 @@ A graph's shape leaves out every size, stride and scalar, so that its program is
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
-from gpuloom._lazy.graph import Operand, Recipe, Value, axes_read, behind
+from gpuloom._lazy.graph import Operand, Recipe, Value, axes_read
 from gpuloom._runner import Argument
 from gpuloom_ir import build
 from gpuloom_ir.nodes import Node, Program
@@ -20,19 +20,13 @@ _PENDING = 2  # (_PENDING, step, the axis of that step that each axis follows)
 _Step = tuple[Recipe, tuple[int | None, ...], tuple[tuple[Any, ...], ...]]
 
 
-class Translation(NamedTuple):
-    program: Program
-    args: list[Argument]
-    operations: int
-
-
-def translate(outputs: Sequence[Value]) -> Translation:
+def translate(outputs: Sequence[Value], pending: Sequence[Value]) -> tuple[Program, list[Argument]]:
+    """`pending` is all the work behind the outputs, sources first."""
     shape = _Shape()
-    pending = [value for value in behind(outputs) if value.recipe is not None]
     for value in pending:
         shape.add(value)
     program = _program(tuple(shape.types), tuple(shape.steps), tuple([shape.step_of[v] for v in outputs]))
-    return Translation(program, shape.args, len(pending))
+    return program, shape.args
 
 
 class _Shape:
@@ -74,7 +68,7 @@ class _Shape:
         assert value.recipe is not None
         extents = tuple([None if extent < 0 else self.integer(extent) for extent in value.domain])
         described = [
-            self.operand(o, value.domain) if type(o) is Operand else o.tobytes() for o in value.operands
+            self.operand(o, value.domain) if isinstance(o, Operand) else o.tobytes() for o in value.operands
         ]
         step = self.known.setdefault((value.recipe, extents, *described), len(self.steps))
         self.step_of[value] = step

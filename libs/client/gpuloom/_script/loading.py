@@ -48,6 +48,7 @@ class Loader(SourceFileLoader):
         source = self.get_data(self.path)
         try:
             tree = compile(source, self.path, "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
+            assert isinstance(tree, ast.Module)
             return compile(rewrite(tree), self.path, "exec", dont_inherit=True)
         except RecursionError:  # too deeply nested to rewrite, so it runs as it is
             return compile(source, self.path, "exec", dont_inherit=True)

@@ -33,10 +33,10 @@ def _bindings(tree: ast.AST) -> Iterator[tuple[str, ast.AST | str]]:
                 yield name, values.get(node, ast.Pass())
             case ast.arg(name):
                 yield name, node
-            case _ if isinstance(name := getattr(node, "name", None), str) and not isinstance(
-                node, ast.alias
-            ):
-                yield name, node
+            case ast.alias():
+                pass
+            case _ if isinstance(defined := getattr(node, "name", None), str):
+                yield defined, node
 
 
 class Names:

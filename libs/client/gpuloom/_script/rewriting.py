@@ -1,7 +1,7 @@
 """Rewrites a module so that arrays change form wherever they cross into or out of other code.
 
     f(x)              ->  adopt(prepare(f, x)())     the call is still made from the user's own frame
-    self.f(x)         ->  adopt(callee(self.f)(x))   if the module defines an `f`, so that recursion stays cheap
+    self.f(x)         ->  adopt(callee(self.f)(x))   if the module defines an `f`: it may recurse deeply
     frame[mask]       ->  container(frame)[mask]
     isinstance(x, T)  ->  isinstance(stand_in(x), T)
 

@@ -24,8 +24,8 @@ else:
 
 # Registered now, so that `from gpuloom.numpy.linalg import norm` finds them.
 for _name in (
-    "char", "ctypeslib", "dtypes", "exceptions", "fft", "lib", "lib.recfunctions", "lib.stride_tricks", "linalg",
-    "ma", "polynomial", "polynomial.chebyshev", "polynomial.hermite", "polynomial.legendre",
+    "char", "ctypeslib", "dtypes", "exceptions", "fft", "lib", "lib.recfunctions", "lib.stride_tricks",
+    "linalg", "ma", "polynomial", "polynomial.chebyshev", "polynomial.hermite", "polynomial.legendre",
     "polynomial.polynomial", "random", "rec", "strings", "testing", "typing",
 ):  # fmt: skip
     _mirror.module(f"numpy.{_name}")

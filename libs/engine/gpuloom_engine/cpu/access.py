@@ -21,17 +21,29 @@ def load(
     stride: Value,
     active: Value | None,
 ) -> Value:
-    """The elements as memory holds them: a bool is a byte. Idle lanes hold one, which is safe to divide by."""
+    """The elements as memory holds them: a bool is a byte. Idle lanes hold one, which is never slow."""
     elem = memory_type(type_)
     if access is Access.SAME:
         return f.spread(f.load(pointer, elem), lanes)
     if access is Access.NEXT and active is None:
         return f.load(pointer, elem, lanes)
+    if access is Access.PREVIOUS and active is None:
+        backwards = f.load(f.advance(pointer, elem, constant("i64", 0, 1 - lanes)), elem, lanes)
+        return f.shuffle(backwards, range(lanes)[::-1])
     idle, kind = constant(elem, lanes, 1), "load"
-    if access is Access.STRIDED:
+    if access is not Access.NEXT:
         pointer, kind = f.advance(pointer, elem, lane_offsets(f, stride, lanes)), "gather"
     mask = active or constant("i1", lanes, True)
     return f.call(f"llvm.masked.{kind}.{idle.suffix}.{pointer.suffix}", idle, [pointer, mask, idle])
+
+
+def prefetch(f: Function, pointer: Value, size: int) -> None:
+    """Ask for bytes that a later iteration will load. The address need not be valid."""
+    read, keep, data = (constant("i32", 0, flag) for flag in (0, 3, 1))
+    for start in range(0, size, CACHE_LINE):
+        f.call(
+            "llvm.prefetch.p0", None, [f.advance(pointer, "i8", constant("i64", 0, start)), read, keep, data]
+        )
 
 
 def store(

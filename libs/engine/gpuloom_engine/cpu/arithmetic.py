@@ -3,13 +3,15 @@
 No instruction carries a fast-math flag, so LLVM neither contracts nor reassociates.
 """
 
+import math
+
 from gpuloom_engine.cpu.function import Function, Value, register_type
 from gpuloom_ir.ops import Op
 from gpuloom_ir.semantics import truncation_type
 from gpuloom_ir.types import Scalar
 
 _INTEGER = {Op.ADD: "add", Op.SUB: "sub", Op.MUL: "mul", Op.AND: "and", Op.OR: "or", Op.XOR: "xor"}
-_FLOAT = {Op.ADD: "fadd", Op.SUB: "fsub", Op.MUL: "fmul", Op.DIV: "fdiv", Op.FMOD: "frem"}
+_FLOAT = {Op.ADD: "fadd", Op.SUB: "fsub", Op.MUL: "fmul", Op.DIV: "fdiv"}
 _FLOAT_INTRINSICS = {
     Op.ABS: "fabs", Op.SQRT: "sqrt", Op.FLOOR: "floor", Op.CEIL: "ceil", Op.TRUNC: "trunc",
     Op.RINT: "rint", Op.COPYSIGN: "copysign",
@@ -40,12 +42,27 @@ def _on_floats(f: Function, op: Op, *args: Value) -> Value:
     if op in (Op.MIN, Op.MAX):
         chosen = f.select(f.compare("olt" if op is Op.MIN else "ogt", a, b), a, b)
         return f.select(f.compare("uno", a, a), a, chosen)
-    return _float_divmod(f, op, a, b)
+    return _fmod(f, a, b) if op is Op.FMOD else _float_divmod(f, op, a, b)
+
+
+def _fmod(f: Function, a: Value, b: Value) -> Value:
+    """While the quotient is a whole float it is right or one too high, so a fused multiply-add is exact."""
+    top, bottom = f.intrinsic("fabs", a), f.intrinsic("fabs", b)
+    quotient = f.intrinsic("trunc", f.binary("fdiv", top, bottom))
+    whole = f.compare("olt", quotient, 2.0 ** (52 if a.elem == "double" else 23))
+    ordinary = f.binary("and", whole, f.compare("olt", bottom, math.inf))
+    result = f.declare(a.elem, a.lanes)
+    for fast in f.cases(f.compare("eq", f.bits_of(ordinary), -1)):
+        if fast:
+            rest = f.intrinsic("fma", _on_floats(f, Op.NEG, quotient), bottom, top)
+            rest = f.select(f.compare("olt", rest, 0), f.binary("fadd", rest, bottom), rest)
+        f.set(result, f.intrinsic("copysign", rest, a) if fast else f.binary("frem", a, b))
+    return f.get(result)
 
 
 def _float_divmod(f: Function, op: Op, a: Value, b: Value) -> Value:
     """Python's floor division and modulo, built on the exact remainder."""
-    remainder = f.binary("frem", a, b)
+    remainder = _fmod(f, a, b)
     exact = f.compare("oeq", remainder, 0)
     signs_differ = f.binary("xor", f.compare("olt", b, 0), f.compare("olt", remainder, 0))
     wraps = f.binary("and", f.binary("xor", exact, 1), signs_differ)

@@ -33,6 +33,7 @@ from gpuloom_ir.types import Merger, Scalar
 SYMBOL = "kernel"
 #: With more calls than this, inlining them costs more compile time than it saves.
 MAX_INLINED_CALLS = 6
+_PREFETCH_BYTES = 2048
 
 #: Each stream's position: a pointer, or a range's value.
 Cursors = Sequence[Value]
@@ -101,7 +102,7 @@ class _Generator:
         return moved
 
     def claim_chunks(self) -> None:
-        """Claims shrink as work runs out: long runs keep threads off each other's pages, short ones even the finish."""
+        """Long claims at first keep threads off each other's pages; short ones at the end finish together."""
         f, chunks, budget = self.f, self.word(arguments.CHUNKS), Value("i64", 0, "%budget")
         counter = f.advance(Value("ptr", 0, "%words"), "i64", i64(arguments.NEXT_CHUNK))
 
@@ -238,6 +239,8 @@ class _Generator:
         for active in self.masks(in_use, lanes) if loads else ():
             for step, variable in loads.items():
                 how, stride = self.schedule.access[step.attr], self.lane_stride(step.attr)
+                if how is Access.NEXT and (active is None or loop.number not in self.schedule.vectorised):
+                    self.prefetch(loop, step, cursors)
                 f.set(variable, access.load(f, cursors[step.attr], step.type, lanes, how, stride, active))
         for item in loop.body:
             if isinstance(item, Loop):
@@ -255,6 +258,22 @@ class _Generator:
             for sink, drain in zip(loop.sinks, drains, strict=True):
                 names = sink.values if sink.guard is None else (*sink.values, sink.guard)
                 drain([f.spread(self.values[name], lanes) for name in names], cursors, active)
+
+    def prefetch(self, loop: Loop, step: Step, cursors: Cursors) -> None:
+        """The CPU's own prefetcher falls behind a long body, and does not follow a walk down columns."""
+        f, size = self.f, step.type.bits // 8
+        if loop.number in self.schedule.vectorised:
+            ahead = i64(_PREFETCH_BYTES // size)
+        else:
+            ahead = self.prefetch_down(self.stride(loop.number, -1, step.attr), size)
+        pointer = f.advance(cursors[step.attr], memory_type(step.type), ahead)
+        access.prefetch(f, pointer, size * self.schedule.lanes[loop.number])
+
+    def prefetch_down(self, stride: Value, size: int) -> Value:
+        """Short rows lie one after another. Beside a long one's columns lie the next that will be walked."""
+        f = self.f
+        is_short = f.compare("ult", stride, _PREFETCH_BYTES // size)
+        return f.select(is_short, i64(2 * _PREFETCH_BYTES // size), 4 * self.schedule.lanes[0])
 
     def inner(self, loop: Loop, cursors: Cursors, in_use: _Lanes, outer_lanes: int) -> None:
         f, number = self.f, loop.number

@@ -11,9 +11,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuloom_engine.cpu import memory
+from gpuloom_engine.cpu import memory, schedule
 from gpuloom_engine.cpu.workers import allowed_cores
 from gpuloom_engine.device import Call, Returned
+from gpuloom_engine.geometry import Geometry
+from gpuloom_engine.kernel import Kernel
 from gpuloom_ir.errors import IRError
 
 if TYPE_CHECKING:
@@ -40,6 +42,9 @@ class CpuDevice:
 
     def address(self, buffer: Any) -> int:
         return memory.address_of(buffer)
+
+    def slice_rows(self, kernel: Kernel, geometry: Geometry) -> int:
+        return schedule.slice_rows(kernel, geometry)
 
     def launch(self, call: Call) -> Returned:
         from gpuloom_engine.cpu import jit, launch

@@ -1,6 +1,7 @@
 """Compiles a kernel on first use, packs its arguments and runs it over chunks."""
 
 import itertools
+import sys
 import time
 from array import array
 from dataclasses import dataclass
@@ -77,7 +78,7 @@ def _word(number: int) -> int:
 def _scalar_word(scalar: Any) -> int:
     if type(scalar) is int:
         return _word(scalar)
-    return array("Q", scalar.tobytes().ljust(8, b"\0"))[0]
+    return int.from_bytes(scalar.tobytes().ljust(8, b"\0"), sys.byteorder)
 
 
 def launch(call: Call, machine: jit.Machine, threads: int) -> Returned:

@@ -12,12 +12,16 @@ from gpuloom_ir.types import Merger
 MAX_LANES = 64
 #: Rows shorter than this would leave most lanes of a wide vector idle.
 _SHORT_ROW = 48
+_FEW_OUTPUTS = 64
+_SLICE_ITERATIONS = 1 << 14
+_MIN_SLICE = 32
 _PER_LANE_OPS = (Op.FLOORDIV, Op.MOD, Op.FMOD)
 
 
 class Access(Enum):
     """How a stream moves from one lane to the next."""
 
+    PREVIOUS = -1
     SAME = 0
     NEXT = 1
     STRIDED = 2
@@ -34,10 +38,23 @@ class Schedule:
     access: tuple[Access, ...]
 
 
-def choose(kernel: Kernel, geometry: Geometry, vector_bytes: int) -> Schedule:
+def _vectorised(kernel: Kernel, geometry: Geometry) -> frozenset[int]:
     innermost = [loop for loop in kernel.loops if not loop.inner]
     chosen = min([kernel.root], innermost, key=lambda loops: _cost(kernel, geometry, loops))
-    vectorised = frozenset(loop.number for loop in chosen)
+    return frozenset(loop.number for loop in chosen)
+
+
+def slice_rows(kernel: Kernel, geometry: Geometry) -> int:
+    """Slices help a walk down columns, which they keep within a few pages, and a loop with few outputs."""
+    if geometry.size >= _FEW_OUTPUTS and 0 not in _vectorised(kernel, geometry):
+        return 0
+    row = math.prod(axis.extent for axis in geometry.axes[1][1:])
+    across = geometry.size if 0 in _vectorised(kernel, geometry) else 1
+    return max(_SLICE_ITERATIONS // max(across * row, 1), _MIN_SLICE // max(row, 1), 1)
+
+
+def choose(kernel: Kernel, geometry: Geometry, vector_bytes: int) -> Schedule:
+    vectorised = _vectorised(kernel, geometry)
     rows = [geometry.axes[number] for number in vectorised]
     has_rows = bool(kernel.root.inner) or len(rows[0]) > 1
     short = has_rows and min(axes[-1].extent for axes in rows) < _SHORT_ROW
@@ -46,9 +63,9 @@ def choose(kernel: Kernel, geometry: Geometry, vector_bytes: int) -> Schedule:
     for at, stream in enumerate(kernel.streams):
         along = [number for number in stream.loops if number in vectorised]
         stride = geometry.axes[along[0]][-1].strides[at] if along else 0
-        if stride == 0 and at >= kernel.reads:
-            stride = 2  # a store needs an address for each lane
-        access.append(Access(stride) if stride in (0, 1) else Access.STRIDED)
+        if stride < 1 and at >= kernel.reads:
+            stride = 2  # stores only go forwards or scatter
+        access.append(Access(stride) if stride in (-1, 0, 1) else Access.STRIDED)
     lanes = tuple(width if 0 in vectorised or loop.number in vectorised else 1 for loop in kernel.loops)
     return Schedule(tuple(map(len, geometry.axes)), lanes, vectorised, tuple(access))
 

@@ -85,7 +85,7 @@ os.register_at_fork(after_in_child=_pool.reset)
 
 
 def share(work: Callable[[], int], threads: int, cancelled: Callable[[], bool] | None) -> None:
-    """Call `work` on this many threads until it returns zero. Signals and `cancelled` are seen between calls."""
+    """Call `work` on some threads until it returns zero. Signals and `cancelled` act between calls."""
     job = _Job(work) if threads > 1 else None
     try:
         if job is not None:

@@ -10,9 +10,7 @@ def report(monkeypatch):
     return _session._report
 
 
-@pytest.fixture(scope="module")
-def everything_lazy():
-    """Even tiny arrays are lazy, so that many cases fit in a short test."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(limits, "min_elements", 2)
-        yield
+@pytest.fixture(autouse=True)
+def min_elements(request, monkeypatch):
+    """Smaller arrays than usual are lazy, so that many cases fit in a short test."""
+    monkeypatch.setattr(limits, "min_elements", getattr(request.module, "MIN_ELEMENTS", 16_384))

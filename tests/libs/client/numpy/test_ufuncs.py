@@ -13,8 +13,7 @@ from gpuloom._lazy.ufuncs import FUSED_UFUNCS
 from gpuloom_ir.ops import TRANSCENDENTAL
 from tests.support.arrays import DTYPES, assert_same, assert_within_ulps, awkward_values, lazy
 
-pytestmark = pytest.mark.usefixtures("everything_lazy")
-
+MIN_ELEMENTS = 2
 ROUNDED = {op.value for op in TRANSCENDENTAL} | {"power", "float_power"}
 # NumPy's choice between two zeros depends on the CPU.
 EITHER_ZERO = {"minimum", "maximum", "fmin", "fmax"}
@@ -137,6 +136,16 @@ def test_integer_powers_wrap_and_refuse_negative_exponents():
     with pytest.raises(ValueError, match="negative integer powers"):
         lazy(a) ** -1
     assert_same(lazy(a > 0) ** 2, (a > 0) ** 2)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_float_remainders_are_exact(dtype):
+    rng = np.random.default_rng(0)
+    b = (rng.normal(size=20_000) * 10 ** rng.uniform(-5, 5, 20_000)).astype(dtype)
+    multiples = (b * rng.integers(-(10**6), 10**6, len(b))).astype(dtype)
+    for a in (multiples, np.nextafter(multiples, 0), np.sort(b)):
+        for ufunc in (np.fmod, np.remainder, np.floor_divide):
+            assert_same(ufunc(lazy(a), lazy(b)), ufunc(a, b))
 
 
 def test_multiplication_and_addition_are_never_contracted():
