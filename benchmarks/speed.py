@@ -12,12 +12,12 @@ from benchmarks.workloads import Workload
 
 
 def report(workloads: Sequence[Workload], rows: int, rounds: int) -> None:
-    arrays = [np.ones(rows, np.int64) for _ in range(4)]
-    bytes_per_ms = 32 * rows / best_ms({"read": partial(read_memory, *arrays)}, 3 * rounds)["read"]
-    del arrays
+    ballast = [np.ones(rows, np.int64) for _ in range(4)]
     others = ["NumPy", *PEERS]
     header = ["Workload", "gpuloom ms", "Floor ms", *others, "Borrowed inputs ms"]
-    title = f"Warm, in process. Peers in ms (times gpuloom's). Floor at {bytes_per_ms / 1e6:.0f} GB/s."
+    title = (
+        "Warm, in process. Peers in ms (times gpuloom's). The floor is inputs + outputs at read bandwidth."
+    )
 
     def lines() -> Iterator[list[str]]:
         for workload in workloads:
@@ -34,7 +34,8 @@ def report(workloads: Sequence[Workload], rows: int, rounds: int) -> None:
             for name, run in runs.items():
                 out[...] = 0
                 workload.check(name, run(), expected)
-            ms = best_ms(runs, rounds)
+            ms = best_ms({**runs, "read": partial(read_memory, *ballast)}, rounds)
+            bytes_per_ms = sum(array.nbytes for array in ballast) / ms["read"]
             floor = (sum(array.nbytes for array in inputs) + expected.nbytes) / bytes_per_ms
             peers = [f"{ms[name]:.1f} ({ms[name] / ms['gpuloom']:.2f}x)" for name in others]
             yield [workload.name, f"{ms['gpuloom']:.1f}", f"{floor:.1f}", *peers, f"{ms['borrowed']:.1f}"]

@@ -5,7 +5,9 @@ nearly exact, which is better than pairwise summation and all but independent of
 of a launch depend only on its extents, so no result depends on the number of threads.
 """
 
+import math
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -36,6 +38,9 @@ def initial_state(merger: Merger) -> tuple[Any, ...]:
 def finish(merger: Merger, parts: Sequence[NDArray[Any]]) -> Any:
     """The result, from an array of every part's value for each element of the state."""
     if is_compensated(merger):
-        sums, errors = parts  # an error is NaN once its sum has left the finite numbers
-        return fold_values(Fold.ADD, Scalar.F64, np.concatenate([sums, errors[np.isfinite(errors)]]))
+        sums, errors = parts[0].tolist(), parts[1].tolist()
+        if math.isfinite(plain := sum(sums)):  # an error is NaN once its sum has left the finite numbers
+            with suppress(OverflowError):
+                return np.float64(math.fsum([*sums, *filter(math.isfinite, errors)]))
+        return np.float64(plain)
     return fold_values(merger.fold, merger.elem, *parts)

@@ -83,7 +83,7 @@ def test_kernels_compile_for_arm(case):
     execute(prepare(case[0]), case[1], AlsoForArm())
 
 
-@pytest.mark.parametrize("length", [0, 1, 63, 64, 65, 16_384, 16_385, 300_001])
+@pytest.mark.parametrize("length", [0, 1, 63, 64, 65, 16_385, 32_768, 32_769, 300_001])
 def test_tails_and_chunk_boundaries(length):
     data = np.random.default_rng(length).integers(-9, 9, length).astype(float)
     kept = ir.collect([n], x, ir.apply(Op.LT, x, ir.const(0, F64)))

@@ -20,7 +20,7 @@ from gpuloom_engine.kernel import Kernel
 from gpuloom_ir.types import Merger
 
 #: The innermost iterations in a chunk. Results depend on it, so it never follows the thread count.
-CHUNK_ITERATIONS = 1 << 14
+CHUNK_ITERATIONS = 1 << 15
 MAX_CHUNKS = 1 << 24
 #: Kernels kept in memory; the least recently used is unloaded.
 MAX_LOADED_KERNELS = 512

@@ -1,0 +1,142 @@
+"""Scripts give the same output, traceback and exit status under `gpuloom run` as under `python`."""
+
+import json
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+from tests.support.clusters import gpuloom
+
+PRELUDE = "import numpy as np\nrng = np.random.default_rng(0)\na = rng.random(200_000) * 2\n"
+SCRIPTS = {
+    "types": """
+        import copy, dataclasses, functools
+        print(isinstance(a, np.ndarray), type(a), type(a + 1) is np.ndarray, np.asarray(a) is a)
+        class Tagged(np.ndarray):
+            def __new__(cls, data):
+                return np.asarray(data).view(cls)
+        print(type(Tagged(a * 2) + 1).__name__)
+        @dataclasses.dataclass
+        class Box:
+            data: np.ndarray
+            def scaled(self, factor: "float") -> np.ndarray:
+                return self.data * factor
+        print(Box(a).data is a, copy.deepcopy(Box(a)).scaled(2).max(), functools.reduce(np.add, [a, a]).max())
+        print(sorted(name for name in globals() if not name.startswith("__")))
+    """,
+    "buffers": """
+        import hashlib, io, json, pickle, zlib
+        b = a * 3
+        file = io.BytesIO()
+        file.write(b)
+        print(hashlib.sha1(b).hexdigest(), zlib.crc32(file.getvalue()), len(bytes(b)), memoryview(b).format)
+        print(type(pickle.loads(pickle.dumps({"b": b}))["b"]), json.dumps(b[:2].tolist()))
+        file.seek(0)
+        doubled = a * 2
+        file.readinto(a)
+        print(doubled[7], a[7])
+    """,
+    "shuffle": """
+        import random
+        rows = (a * 2).reshape(-1, 2)
+        before = rows + 0
+        rng.shuffle(rows)
+        print(len(np.unique(rows, axis=0)), rows[0], before[0])
+        parts = [a + 1, a + 2, a + 3]
+        random.Random(1).shuffle(parts)
+        print([part[0] for part in parts])
+    """,
+    "libraries": """
+        import pandas as pd
+        from scipy import ndimage, sparse
+        frame = pd.DataFrame({"x": a * 2})
+        frame["y"] = a + 1
+        limit = 3
+        print(len(frame[a > 1]), frame.loc[a > 1, "y"].min(), len(frame.query("x > @limit")))
+        print(type(frame.x * a), type(a * frame.x), ((frame.x > 1) & (a < 1)).sum())
+        out, pending = a * 0, a * 5
+        ndimage.minimum_filter1d(a, 3, output=out)
+        print(out[:3], pending[0], (sparse.eye(len(a)) @ (a * 2))[:2])
+    """,
+    "frames": """
+        import collections, logging, sys, warnings
+        logging.basicConfig(stream=sys.stdout, format="%(funcName)s:%(lineno)d %(message)s")
+        def report(values):
+            logging.warning("%s", values)
+            return eval("values.max()"), sorted(locals())
+        print(report(a + 1), collections.namedtuple("Pair", "x y").__module__)
+        class Walker:
+            def down(self, depth):
+                return self.down(depth - 1) + 1 if depth else 0
+        class Child(Walker):
+            def down(self, depth):
+                return super().down(depth)
+        sys.setrecursionlimit(10**6)
+        print(Child().down(100_000))
+    """,
+    "shape error": """
+        def blend(x, y):
+            return (x * 2
+                    + y[1:])
+        print("before")
+        blend(a, a)
+    """,
+    "error in a library": """
+        (a
+            .reshape(-1, 2)
+            .astype("no such type"))
+    """,
+    "chained error": """
+        try:
+            np.concatenate([a, a.reshape(2, -1)])
+        except ValueError as error:
+            raise RuntimeError("cannot join") from error
+    """,
+    "exit message": "import sys\nsys.exit(f'largest {a.max()}')",
+    "syntax error": "def broken(:\n    pass",
+    "not callable": "a.size(a)",
+}
+
+
+def compare(path, *args):
+    plain = subprocess.run([sys.executable, path, *args], capture_output=True, text=True)
+    ours = gpuloom("run", "--report", path.with_suffix(".json"), path, *args)
+    assert (ours.stdout, ours.returncode) == (plain.stdout, plain.returncode), ours.stderr
+    assert ours.stderr.partition("gpuloom: ")[0] == plain.stderr
+    return json.loads(path.with_suffix(".json").read_text())
+
+
+@pytest.mark.parametrize("name", SCRIPTS)
+def test_a_script_behaves_as_under_python(name, tmp_path):
+    path = tmp_path / "script.py"
+    path.write_text(PRELUDE + textwrap.dedent(SCRIPTS[name]))
+    compare(path)
+
+
+def test_modules_beside_the_script_are_lazy_and_leave_no_bytecode(tmp_path):
+    (tmp_path / "model").mkdir()
+    (tmp_path / "model" / "__init__.py").write_text("")
+    (tmp_path / "model" / "parts.py").write_text(
+        "from numpy import *\ndef signal():\n    return sqrt(arange(200_000.0)) * 2\n"
+    )
+    path = tmp_path / "script.py"
+    path.write_text("from model.parts import signal\nprint((signal() + 1).max())\n")
+    assert gpuloom("run", path).returncode == 0 and not list(tmp_path.rglob("*.pyc"))
+    report = compare(path)
+    assert [(each["operations"], each["kernels"]) for each in report["evaluations"]] == [(4, 1)]
+
+
+def test_the_report_names_fallbacks(tmp_path):
+    path = tmp_path / "script.py"
+    path.write_text(PRELUDE + "print((np.sort(a) + a.cumsum()).argmax(), np.sort(a[:9])[0])")
+    assert compare(path)["fallbacks"] == {"numpy.sort": 1, "ndarray.cumsum": 1}
+
+
+def test_the_example_prints_what_numpy_does(tmp_path):
+    path = tmp_path / "example.py"
+    path.write_text((Path(__file__).parents[4] / "examples" / "option_pricing.py").read_text())
+    report = compare(path, "200000")
+    assert report["totals"]["operations"] > 20 * report["totals"]["kernels"] and not report["fallbacks"]
