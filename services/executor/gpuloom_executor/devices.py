@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from gpuloom_engine.cpu.device import shared_device
+from gpuloom_engine.cpu.device import CpuDevice, shared_device
 from gpuloom_engine.cpu.memory import release_idle
 from gpuloom_engine.device import Call, Device, Returned
 from gpuloom_executor.memory import available_bytes
@@ -43,11 +43,11 @@ class CpuBackend:
     memory_mib = 0
 
     def __init__(self) -> None:
-        self._device = shared_device()
-        self.spec = cpu_spec(self._device.threads)
+        self._threads = shared_device().threads
+        self.spec = cpu_spec(self._threads)
 
     def for_run(self) -> Device:
-        return _WithinMemory(self._device)
+        return _WithinMemory(self._threads)
 
     def receive(self, length: int, dtype: np.dtype[Any], chunks: Iterable[bytes]) -> Any:
         buffer = self.for_run().allocate(length, dtype)
@@ -58,12 +58,10 @@ class CpuBackend:
         return split(buffer)
 
 
-class _WithinMemory:
+class _WithinMemory(CpuDevice):
     """Refuses what the machine cannot hold. Linux would grant it, and kill the process once it is written."""
 
-    def __init__(self, device: Device) -> None:
-        self._device = device
-        self._unwritten_bytes = 0
+    _unwritten_bytes = 0
 
     def allocate(self, length: int, dtype: np.dtype[Any]) -> Any:
         self._unwritten_bytes += length * dtype.itemsize
@@ -71,11 +69,8 @@ class _WithinMemory:
             release_idle()
             if self._unwritten_bytes > (available := available_bytes()):
                 raise MemoryError(f"{self._unwritten_bytes >> 20:,} MiB needed, {available >> 20:,} MiB free")
-        return self._device.allocate(length, dtype)
-
-    def address(self, buffer: Any) -> int:
-        return self._device.address(buffer)
+        return super().allocate(length, dtype)
 
     def launch(self, call: Call) -> Returned:
         self._unwritten_bytes = 0
-        return self._device.launch(call)
+        return super().launch(call)

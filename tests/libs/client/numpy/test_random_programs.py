@@ -1,8 +1,15 @@
+from contextlib import closing
+from types import SimpleNamespace
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gpuloom import _session
+from gpuloom._cluster import session
+from gpuloom._cluster.runner import ClusterRunner
 from gpuloom._lazy import limits
+from tests.support.clusters import cluster_here
 from tests.support.numpy_programs import Twins
 
 
@@ -13,3 +20,14 @@ def test_a_program_gives_what_numpy_gives(threshold, data):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(limits, "min_elements", threshold)
         Twins(data).run(steps=14)
+
+
+@pytest.mark.parametrize("arrays", ["by reference", "resident"])
+def test_and_so_it_does_on_an_executor(arrays, tmp_path, monkeypatch, report):
+    monkeypatch.setattr(limits, "min_elements", 7)
+    if arrays == "resident":
+        monkeypatch.setattr(session, "loans", SimpleNamespace(process_token=lambda: b"another process"))
+    with cluster_here(tmp_path) as cluster, closing(ClusterRunner(cluster.address, trip_us=0)) as runner:
+        monkeypatch.setattr(_session, "_runner", runner)
+        settings(max_examples=100)(given(st.data())(lambda data: Twins(data).run(steps=14)))()
+    assert any(evaluation["device"].endswith("on first") for evaluation in report.evaluations)
