@@ -28,10 +28,12 @@ bench: $(VENV)/.installed-bench
 stubs: $(VENV)/.installed-check
 	$(BIN)/python tools/generate_stubs.py
 
-# Run after changing a dependency. Pins that still fit are kept.
+# Run after changing a dependency. Pins that still fit are kept. The cuda12 extra needs an older cuda-bindings
+# than the tests do, so it is installed without these pins.
 constraints: $(VENV)/.installed
 	$(BIN)/python -m pip install --quiet uv
-	$(BIN)/uv pip compile pyproject.toml --quiet --all-extras --group test --group check --group bench \
+	$(BIN)/uv pip compile pyproject.toml --quiet --extra cuda13 --extra nvrtc \
+		--group test --group check --group bench \
 		--universal --python-version 3.11 --fork-strategy fewest --no-annotate \
 		--custom-compile-command "make constraints" --output-file constraints.txt
 

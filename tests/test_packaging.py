@@ -15,6 +15,9 @@ ROOT = Path(__file__).parent.parent
 PYPROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 GROUPS = PYPROJECT["dependency-groups"]
 DEPENDENCIES = PYPROJECT["project"]["dependencies"]
+EXTRAS = PYPROJECT["project"]["optional-dependencies"]
+#: Modules that only an extra provides.
+OPTIONAL = {"cuda", "cupy", "cupy_backends"}
 FOLDERS = {path.name: path for path in [*ROOT.glob("libs/*/gpuloom*"), *ROOT.glob("services/*/gpuloom*")]}
 SERVICES = sorted(path.name for path in (ROOT / "services").iterdir() if path.is_dir())
 
@@ -34,7 +37,7 @@ def graph():
 
 
 def third_party(modules):
-    return {module.partition(".")[0] for module in modules} - {*FOLDERS, *sys.stdlib_module_names}
+    return {module.partition(".")[0] for module in modules} - {*FOLDERS, *OPTIONAL, *sys.stdlib_module_names}
 
 
 def undeclared(modules, requirements):
@@ -63,10 +66,15 @@ def test_a_service_group_has_all_that_the_service_imports(graph, service):
 def test_every_requirement_has_a_pin_that_satisfies_it():
     lines = (ROOT / "constraints.txt").read_text().splitlines()
     pins = by_name(line for line in lines if not line.startswith("#"))
-    for name, wanted in by_name(each for key in GROUPS for each in group(key)).items():
+    grouped = [each for key in GROUPS for each in group(key)]
+    for name, wanted in by_name([*grouped, *EXTRAS["cuda13"], *EXTRAS["nvrtc"]]).items():
         assert name in pins, f"{name} has no pin; run `make constraints`"
         [pin] = pins[name].specifier
         assert pin.operator == "==" and pin.version in wanted.specifier, name
+
+
+def test_the_tests_install_the_nvrtc_extra():
+    assert {each.partition(";")[0] for each in group("test")} >= set(EXTRAS["nvrtc"])
 
 
 def test_the_floors_are_the_versions_stamped_in_the_stubs():
