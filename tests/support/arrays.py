@@ -3,7 +3,8 @@
 import numpy as np
 
 from gpuloom._lazy.fallback import as_lazy
-from gpuloom_ir.types import Scalar
+from gpuloom_engine.cuda import samples
+from gpuloom_ir.types import SCALAR_OF_DTYPE, Scalar
 
 DTYPES = [scalar.dtype for scalar in Scalar]
 
@@ -14,32 +15,7 @@ def lazy(real):
 
 
 def awkward_values(dtype):
-    dtype = np.dtype(dtype)
-    if dtype.kind == "b":
-        return np.array([False, True])
-    if dtype.kind == "f":
-        info = np.finfo(dtype)
-        sizes = [
-            0,
-            info.smallest_subnormal,
-            info.tiny,
-            0.1,
-            0.5,
-            1,
-            1.5,
-            2,
-            2.5,
-            7,
-            300.7,
-            3e9,
-            1e19,
-            info.max,
-            np.inf,
-        ]
-        return np.array([np.nan, *sizes, *(-float(size) for size in sizes)], dtype)
-    info = np.iinfo(dtype)
-    values = [info.min, info.min + 1, -64, -7, -2, -1, 0, 1, 2, 3, 7, 8, 31, 64, 100, info.max - 1, info.max]
-    return np.array([value for value in values if value >= info.min], dtype)
+    return samples.awkward_values(SCALAR_OF_DTYPE[np.dtype(dtype)])
 
 
 def assert_same(got, expected, signed_zeros=True):

@@ -29,11 +29,21 @@ class Vector:
     def __len__(self) -> int:
         return self.length
 
+    @property
+    def is_lent(self) -> bool:
+        """Whether another GPU library can write to the resident copy, which is then the only true one."""
+        return getattr(self.resident, "is_lent", False)
+
     def fetch(self) -> NDArray[Any]:
-        """The copy in this process, downloaded if need be."""
-        if self.host is None:
-            assert self.resident is not None
-            self.host = self.resident.fetch()[:]
+        """The copy in this process, downloaded if need be. That of a lent vector is a read-only snapshot."""
+        if self.host is not None:
+            return self.host
+        assert self.resident is not None
+        copy = self.resident.fetch()
+        if self.is_lent:
+            copy.flags.writeable = False
+            return copy[:]
+        self.host = copy[:]
         return self.host
 
 

@@ -44,16 +44,14 @@ def launch_sliced(device: Device, call: Call) -> Returned:
                 offsets=[*moved, *[start * size] * len(parts)],
             )
         )
-    launches.append(
-        replace(
-            call,
-            kernel=folder,
-            geometry=_folder_geometry(call.geometry, reads, len(parts), slices),
-            buffers=[*call.buffers[:reads], *parts, *call.buffers[reads:]],
-            offsets=[*call.offsets[:reads], *[0] * len(parts), *call.offsets[reads:]],
-        )
+    folding = replace(
+        call,
+        kernel=folder,
+        geometry=_folder_geometry(call.geometry, reads, len(parts), slices),
+        buffers=[*call.buffers[:reads], *parts, *call.buffers[reads:]],
+        offsets=[*call.offsets[:reads], *[0] * len(parts), *call.offsets[reads:]],
     )
-    done = [device.launch(launch) for launch in launches]
+    done = [*map(device.launch, launches), launch_sliced(device, folding)]
     return Returned(done[-1].values, sum(d.kernel_us for d in done), sum(d.compile_us for d in done))
 
 

@@ -43,7 +43,7 @@ def compute(values: Iterable[Value]) -> None:
 
 def compute_into(value: Value, destination: Destination, in_process: bool) -> None:
     """Memory that other code holds must be written `in_process`, not in an executor's copy of it."""
-    _run([value], destination, LocalRunner() if in_process else None)
+    _run([value], destination, LocalRunner(gpu=destination.vector.is_lent) if in_process else None)
 
 
 def _run(roots: list[Value], destination: Destination | None = None, runner: Runner | None = None) -> None:

@@ -9,7 +9,7 @@ A body is written once. Only its loads and stores have a second, masked form for
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from gpuloom_engine.cpu import access, arguments, vmath
+from gpuloom_engine.cpu import access, vmath
 from gpuloom_engine.cpu.accumulator import Accumulator
 from gpuloom_engine.cpu.arithmetic import cast, operate
 from gpuloom_engine.cpu.function import (
@@ -25,12 +25,18 @@ from gpuloom_engine.cpu.function import (
 from gpuloom_engine.cpu.schedule import Access, Schedule
 from gpuloom_engine.kernel import Kernel, Loop, Sink, Step
 from gpuloom_engine.partials import state_types
+from gpuloom_engine.words import lay_out
 from gpuloom_ir.build import const_value
 from gpuloom_ir.nodes import make
 from gpuloom_ir.ops import TRANSCENDENTAL, Op
 from gpuloom_ir.types import Merger, Scalar
 
 SYMBOL = "kernel"
+# The words before the axes: the next chunk that nobody has claimed, and the number of chunks; the outer
+# iterations in a chunk and in all; what a thread divides the chunks left by to size its claim; and whether
+# stores should bypass the cache. After the scalars, each merger has the address of an array for each field
+# of its state, and each filter those of its output and of the chunks' places in it.
+_NEXT_CHUNK, _CHUNKS, _CHUNK_SIZE, _SIZE, _CLAIM_DIVISOR, _STREAMING, _HEADER_WORDS = range(7)
 #: With more calls than this, inlining them costs more compile time than it saves.
 MAX_INLINED_CALLS = 6
 _PREFETCH_BYTES = 2048
@@ -58,12 +64,12 @@ class _Lanes:
 class _Generator:
     def __init__(self, f: Function, kernel: Kernel, schedule: Schedule, features: frozenset[str]) -> None:
         self.f, self.kernel, self.schedule, self.features = f, kernel, schedule, features
-        self.words = arguments.words(kernel, schedule.ranks)
+        self.words = lay_out(kernel, schedule.ranks, _HEADER_WORDS)
         self.values: dict[int, Value] = {}
         self.types: dict[int, Scalar] = {}
         self.loaded: dict[tuple[int, str], Value] = {}
         self.inline = sum(loop.transcendentals for loop in kernel.loops) <= MAX_INLINED_CALLS
-        self.streaming = f.compare("ne", self.word(arguments.STREAMING), 0)
+        self.streaming = f.compare("ne", self.word(_STREAMING), 0)
 
     def word(self, at: int, elem: str = "i64") -> Value:
         """An argument, loaded once on entry so that no store can be thought to change it."""
@@ -103,15 +109,15 @@ class _Generator:
 
     def claim_chunks(self) -> None:
         """Long claims at first keep threads off each other's pages; short ones at the end finish together."""
-        f, chunks, budget = self.f, self.word(arguments.CHUNKS), Value("i64", 0, "%budget")
-        counter = f.advance(Value("ptr", 0, "%words"), "i64", i64(arguments.NEXT_CHUNK))
+        f, chunks, budget = self.f, self.word(_CHUNKS), Value("i64", 0, "%budget")
+        counter = f.advance(Value("ptr", 0, "%words"), "i64", i64(_NEXT_CHUNK))
 
         def left() -> Value:
             return f.binary("sub", chunks, f.emit("i64", 0, f"load atomic i64, {counter} monotonic, align 8"))
 
         spent = f.variable(i64(0))
         with f.while_below(spent, budget) as so_far:
-            share = f.intrinsic("smax", f.binary("sdiv", left(), self.word(arguments.CLAIM_DIVISOR)), i64(1))
+            share = f.intrinsic("smax", f.binary("sdiv", left(), self.word(_CLAIM_DIVISOR)), i64(1))
             share = f.intrinsic("smin", share, budget)
             first = f.emit("i64", 0, f"atomicrmw add {counter}, {share} monotonic, align 8")
             end = f.intrinsic("smin", f.binary("add", first, share), chunks)
@@ -123,10 +129,8 @@ class _Generator:
 
     def chunk(self, chunk: Value) -> None:
         f, root = self.f, self.kernel.root
-        start = f.binary("mul", chunk, self.word(arguments.CHUNK_SIZE))
-        end = f.intrinsic(
-            "smin", f.binary("add", start, self.word(arguments.CHUNK_SIZE)), self.word(arguments.SIZE)
-        )
+        start = f.binary("mul", chunk, self.word(_CHUNK_SIZE))
+        end = f.intrinsic("smin", f.binary("add", start, self.word(_CHUNK_SIZE)), self.word(_SIZE))
         drains: list[Drain] = []
         partials = []
         word, stream = self.words.sinks, self.kernel.reads

@@ -1,7 +1,6 @@
 """Compiles a kernel on first use, packs its arguments and runs it over chunks."""
 
 import itertools
-import sys
 import time
 from array import array
 from dataclasses import dataclass
@@ -15,8 +14,9 @@ from gpuloom_engine.cpu import codegen, jit, workers
 from gpuloom_engine.cpu.memory import address_of, allocate
 from gpuloom_engine.cpu.schedule import MAX_LANES, Schedule, choose
 from gpuloom_engine.device import Call, Returned
-from gpuloom_engine.geometry import Axis, Geometry
+from gpuloom_engine.geometry import Geometry
 from gpuloom_engine.kernel import Kernel
+from gpuloom_engine.words import axis_words, scalar_words, start_words
 from gpuloom_ir.types import Merger
 
 #: The innermost iterations in a chunk. Results depend on it, so it never follows the thread count.
@@ -50,8 +50,6 @@ class _Prepared:
 
 @lru_cache(maxsize=1024)
 def _prepare(kernel: Kernel, geometry: Geometry, vector_bytes: int, chunk_size: int | None) -> _Prepared:
-    streams = len(kernel.streams)  # a counting kernel has only the first of the geometry's
-    axes = [Axis(extent, strides[:streams]) for loop in geometry.axes for extent, strides in loop]
     schedule = choose(kernel, geometry, vector_bytes)
     if chunk_size is None:
         grain = MAX_LANES if 0 in schedule.vectorised else 1
@@ -67,18 +65,8 @@ def _prepare(kernel: Kernel, geometry: Geometry, vector_bytes: int, chunk_size: 
         -(-geometry.size // chunk_size),
         chunk_size * geometry.weight * steps,
         written >= _STREAMING_BYTES,
-        [_word(number) for extent, strides in axes for number in (extent, *strides)],
+        axis_words(kernel, geometry),
     )
-
-
-def _word(number: int) -> int:
-    return number & (2**64 - 1)
-
-
-def _scalar_word(scalar: Any) -> int:
-    if type(scalar) is int:
-        return _word(scalar)
-    return int.from_bytes(scalar.tobytes().ljust(8, b"\0"), sys.byteorder)
 
 
 def launch(call: Call, machine: jit.Machine, threads: int) -> Returned:
@@ -128,17 +116,14 @@ class _Run:
         if compiled.cache_info().misses != misses:
             self.compile_us += (time.perf_counter() - started) * 1e6
             started = time.perf_counter()
-        starts = [
-            _word(offset if buffer is None else address_of(buffer) + offset * buffer.itemsize)
-            for buffer, offset, _ in zip(call.buffers, call.offsets, kernel.streams, strict=False)
-        ]
+        starts = start_words(kernel, call, address_of)
         # A line that the kernel has just read is already in the cache.
         streaming = prepared.large_outputs and set(starts[kernel.reads :]).isdisjoint(starts[: kernel.reads])
         threads = max(
             1, min(self.threads, prepared.chunks, prepared.chunks * prepared.chunk_work // _WORK_PER_THREAD)
         )
         header = [0, prepared.chunks, prepared.chunk_size, call.geometry.size, 2 * threads, streaming]
-        tail = [*map(_scalar_word, call.scalars), *map(address_of, sink_arrays)]
+        tail = [*scalar_words(call), *map(address_of, sink_arrays)]
         words = array("Q", header + prepared.axis_words + starts + tail)
         budget = max(1, _WORK_PER_CALL // prepared.chunk_work)
         workers.share(partial(code.call, words.buffer_info()[0], budget), threads, call.cancelled)

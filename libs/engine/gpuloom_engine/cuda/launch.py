@@ -1,0 +1,126 @@
+"""Compiles a kernel on first use, packs its arguments, and launches it in batches of chunks."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpuloom_engine import partials
+from gpuloom_engine.cuda import codegen
+from gpuloom_engine.cuda.driver import Gpu
+from gpuloom_engine.cuda.schedule import BLOCK, Schedule, choose, chunk_size
+from gpuloom_engine.device import Call, Returned
+from gpuloom_engine.errors import Cancelled, Unsupported
+from gpuloom_engine.kernel import Kernel
+from gpuloom_engine.words import axis_words, scalar_words, start_words
+from gpuloom_ir.types import Merger
+
+if TYPE_CHECKING:
+    from gpuloom_engine.cuda.device import Buffer, CudaDevice
+
+MAX_LOADED_KERNELS = 512
+MAX_BLOCKS = 1 << 16
+#: The innermost iterations of one launch. Cancellation and Ctrl-C act between launches.
+BATCH_ITERATIONS = 1 << 32
+#: What every architecture allows a kernel's arguments.
+_MAX_ARGUMENT_BYTES = 4096
+_WORD = np.dtype(np.int64)
+
+
+def _mergers(kernel: Kernel) -> list[Merger]:
+    return [sink.builder for sink in kernel.root.sinks if isinstance(sink.builder, Merger)]
+
+
+@lru_cache(maxsize=MAX_LOADED_KERNELS)
+def compiled(kernel: Kernel, schedule: Schedule, gpu: Gpu) -> tuple[Any, ...]:
+    size = 8 * (codegen.words(kernel, schedule).sinks + 2 * len(kernel.root.sinks))
+    if size > _MAX_ARGUMENT_BYTES:
+        raise Unsupported(f"a kernel has {size} bytes of arguments, and a GPU takes {_MAX_ARGUMENT_BYTES}")
+    names = (codegen.KERNEL, codegen.FINISH) if _mergers(kernel) else (codegen.KERNEL,)
+    return gpu.driver.load(codegen.generate(kernel, schedule), names)
+
+
+def launch(device: CudaDevice, call: Call) -> Returned:
+    kernel = call.kernel
+    schedule = choose(kernel, call.geometry, start_words(kernel, call, device.address))
+    size = chunk_size(kernel, schedule, call.geometry)
+    run = _Run(device, call, schedule, size, -(-call.geometry.size // size))
+    filters = run.size_filters()
+    folds = iter(run.fold([device.address(buffer) for pair in filters for buffer in pair]))
+    outputs = (output for output, _ in filters)
+    kinds = [sink.builder for sink in kernel.root.sinks if not sink.is_dense]
+    values = [next(folds if isinstance(kind, Merger) else outputs) for kind in kinds]
+    return Returned(values, run.kernel_us, run.compile_us)
+
+
+@dataclass(slots=True)
+class _Run:
+    device: CudaDevice
+    call: Call
+    schedule: Schedule
+    chunk_size: int
+    chunks: int
+    kernel_us: float = 0.0
+    compile_us: float = 0.0
+
+    def size_filters(self) -> list[tuple[Buffer, Buffer]]:
+        """For each filter, its output and where each chunk's elements start in it."""
+        device, counter = self.device, self.call.counter
+        if counter is None:
+            return []
+        sinks = [sink for sink in self.call.kernel.root.sinks if sink.guard is not None]
+        scratch = device.allocate(len(sinks) * self.chunks, _WORD)
+        self.run(counter, scratch, [], finish=False)
+        bounds = np.zeros((len(sinks), self.chunks + 1), _WORD)
+        np.cumsum(device.download(scratch).reshape(len(sinks), self.chunks), axis=1, out=bounds[:, 1:])
+        return [
+            (device.allocate(int(own[-1]), sink.builder.elem.dtype), device.upload(own))
+            for sink, own in zip(sinks, bounds, strict=True)
+        ]
+
+    def fold(self, filter_words: list[int]) -> list[Any]:
+        """Run the kernel itself, and return each merger's result."""
+        device, mergers = self.device, _mergers(self.call.kernel)
+        if not mergers:
+            self.run(self.call.kernel, None, filter_words, finish=False)
+            return []
+        fields = sum(len(partials.state_types(merger)) for merger in mergers)
+        scratch = device.allocate(fields * (self.chunks + 1), _WORD)
+        self.run(self.call.kernel, scratch, filter_words, finish=True)
+        final = iter(device.download(scratch.part(fields * self.chunks, fields)).reshape(fields, 1))
+        return [
+            partials.finish(
+                merger, [next(final).view(type_.dtype)[:1] for type_ in partials.state_types(merger)]
+            )
+            for merger in mergers
+        ]
+
+    def run(self, kernel: Kernel, scratch: Buffer | None, filter_words: list[int], finish: bool) -> None:
+        call, stream = self.call, self.device.stream
+        started, misses = time.perf_counter(), compiled.cache_info().misses
+        functions = compiled(kernel, self.schedule, self.device.gpu)
+        if compiled.cache_info().misses != misses:
+            self.compile_us += (time.perf_counter() - started) * 1e6
+        fixed = [self.chunks, self.chunk_size, call.geometry.size, 0 if scratch is None else scratch.address]
+        fixed += axis_words(kernel, call.geometry) + start_words(kernel, call, self.device.address)
+        fixed += scalar_words(call) + filter_words
+        batch = max(BATCH_ITERATIONS // (self.chunk_size * call.geometry.weight), 1)
+        for first in range(0, max(self.chunks, 1), batch):
+            if call.cancelled is not None and call.cancelled():
+                raise Cancelled("the run was cancelled")
+            last = min(first + batch, self.chunks)
+            words = np.array([first, last, *fixed], np.uint64)
+            start = stream.record()
+            try:
+                if last > first:
+                    stream.launch(functions[0], min(last - first, MAX_BLOCKS), BLOCK, words)
+                if finish and last == self.chunks:
+                    stream.launch(functions[1], 1, BLOCK, words)
+            finally:  # even after Ctrl-C, no kernel may outlive its buffers
+                end = stream.record()
+                stream.wait(end)
+            self.kernel_us += stream.elapsed_us(start, end)

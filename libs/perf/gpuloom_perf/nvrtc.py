@@ -1,0 +1,103 @@
+"""Compiles CUDA C++ with NVRTC, which needs no GPU and no driver.
+
+NVRTC is called directly, because CuPy's own compile step flushes subnormal numbers to zero.
+"""
+
+import importlib.util
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+
+class NvrtcError(Exception):
+    """NVRTC is missing, or it refused the source."""
+
+
+@dataclass(frozen=True)
+class Compiled:
+    ptx: str
+    cubin: bytes
+    log: str
+
+
+class _Bindings:
+    """`cuda-bindings` behind the names and conventions of CuPy's binding."""
+
+    def __init__(self) -> None:
+        from cuda.bindings import nvrtc
+
+        self._nvrtc = nvrtc
+
+    def _call(self, name: str, *args: Any) -> list[Any]:
+        status, *results = getattr(self._nvrtc, f"nvrtc{name}")(*args)
+        if status:
+            raise RuntimeError(status.name)
+        return results
+
+    def _text(self, what: str, program: Any) -> bytes:
+        buffer = bytearray(*self._call(f"Get{what}Size", program))
+        self._call(f"Get{what}", program, buffer)
+        return bytes(buffer)
+
+    def getVersion(self) -> list[int]:
+        return self._call("Version")
+
+    def getSupportedArchs(self) -> Any:
+        return self._call("GetSupportedArchs")[0]
+
+    def createProgram(self, source: str, name: str, *_: Any) -> Any:
+        return self._call("CreateProgram", source.encode(), name.encode(), 0, [], [])[0]
+
+    def compileProgram(self, program: Any, options: Sequence[str]) -> None:
+        self._call("CompileProgram", program, len(options), [option.encode() for option in options])
+
+    def getProgramLog(self, program: Any) -> str:
+        return self._text("ProgramLog", program).decode(errors="replace")
+
+    def getPTX(self, program: Any) -> bytes:
+        return self._text("PTX", program)
+
+    def getCUBIN(self, program: Any) -> bytes:
+        return self._text("CUBIN", program)
+
+    def destroyProgram(self, program: Any) -> None:
+        self._call("DestroyProgram", program)
+
+
+@cache
+def _library() -> Any:
+    """CuPy's comes first, since it matches the CUDA runtime that will load the code."""
+    try:
+        if importlib.util.find_spec("cupy") is not None:
+            from cupy.cuda import nvrtc as library
+        else:
+            library = _Bindings()
+        library.getVersion()
+    except (ImportError, OSError, RuntimeError) as error:
+        advice = "install gpuloom's `cuda12` or `cuda13` extra, or `nvrtc` only to compile"
+        raise NvrtcError(f"NVRTC cannot be loaded ({error}); {advice}") from None
+    return library
+
+
+def version() -> tuple[int, ...]:
+    return tuple(_library().getVersion())
+
+
+def architectures() -> tuple[int, ...]:
+    """Those that this NVRTC compiles for, such as 80 for sm_80."""
+    return tuple(_library().getSupportedArchs())
+
+
+def compile_source(source: str, architecture: int, options: Sequence[str] = ()) -> Compiled:
+    library = _library()
+    program = library.createProgram(source, "kernel.cu", (), ())
+    try:
+        try:
+            library.compileProgram(program, [f"--gpu-architecture=sm_{architecture}", *options])
+        except RuntimeError as error:
+            raise NvrtcError(f"{error}: {library.getProgramLog(program).rstrip(chr(0))}") from None
+        ptx = library.getPTX(program).rstrip(b"\0").decode()
+        return Compiled(ptx, library.getCUBIN(program), library.getProgramLog(program).rstrip("\0"))
+    finally:
+        library.destroyProgram(program)
