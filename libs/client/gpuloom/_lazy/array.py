@@ -11,9 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuloom._lazy import dispatch, limits, views
+from gpuloom._lazy.callers import is_called_by_library, is_called_within
 from gpuloom._lazy.dispatch import DECLINED, name_of
 from gpuloom._lazy.evaluation import lock
-from gpuloom._lazy.fallback import Crossing, as_lazy, fall_back, lazy_arrays_in
+from gpuloom._lazy.fallback import Crossing, as_lazy, fall_back, lazy_arrays_in, made_real
 from gpuloom._lazy.handle import Handle, expose, is_worth_fusing, layout_of, peek, point
 from gpuloom._lazy.limits import Unfusable
 
@@ -26,8 +27,14 @@ class LazyArray(Handle):
 
     __slots__ = ()
     __hash__ = None  # type: ignore[assignment]
-    #: Makes pandas leave `series * array` to this class, which hands it the real array.
-    __pandas_priority__ = 5000
+
+    @property
+    def __pandas_priority__(self) -> int:
+        """Makes pandas leave `series * array` to this class, which hands it the real array.
+
+        Its in-place operators call the plain ones, and fail if those leave the work to someone else.
+        """
+        return 0 if is_called_within("_inplace_method", levels=3) else 5000
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -93,9 +100,13 @@ class LazyArray(Handle):
         self._alter(lambda real: real.setflags(*args, **kwargs))
 
     def resize(self, *shape: Any, refcheck: bool = True) -> None:
-        """Views keep the old memory, where NumPy would refuse to resize."""
-        resized = np.array(peek(self), order="A")
-        resized.resize(*shape, refcheck=False)
+        """If the size changes, views keep the old memory, where NumPy would refuse to resize."""
+        resized = expose(self)
+        try:
+            resized.resize(*shape, refcheck=False)  # a view can do this only if its size stays the same
+        except ValueError:
+            resized = np.array(resized, order="A")
+            resized.resize(*shape, refcheck=False)
         self._become(resized)
 
     def _alter(self, change: Callable[[NDArray[Any]], None]) -> None:
@@ -169,14 +180,16 @@ class LazyArray(Handle):
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if not lazy_arrays_in((*args, *kwargs.values())):  # in some other container, or given as `like`
             function = getattr(function, "_implementation", function)
-        return dispatch.call_function(function, args, kwargs)
+        result = dispatch.call_function(function, args, kwargs)
+        # After `x = np.atleast_1d(x)`, a library takes `x` to be real and may pass it to compiled code.
+        return made_real(result) if is_called_by_library() else result
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         """A pickle holds a plain array, and so loads without gpuloom."""
         return expose(self).__reduce_ex__(protocol)
 
     def __copy__(self) -> Any:
-        return np.copy(self)  # type: ignore[call-overload,unused-ignore]
+        return dispatch.call_function(np.copy, (self,), {})
 
     def __deepcopy__(self, memo: Any) -> Any:
         return self.__copy__()

@@ -47,6 +47,7 @@ FUNCTIONS: dict[Function, Function] = {
     **{getattr(np, name): function for name, function in _SHARED.items()},
     np.amin: _SHARED["min"],
     np.amax: _SHARED["max"],
+    np.clip: elementwise.clip_function,
     np.around: elementwise.round_,
     np.where: elementwise.where,
     np.count_nonzero: reductions.count_nonzero,

@@ -100,13 +100,25 @@ def clip(
     return _apply(ufuncs.clamp(common_type(a, a_min, a_max)), (a, a_min, a_max), out)
 
 
+def clip_function(a: Any, *args: Any, **kwargs: Any) -> Any:
+    """Unlike the method, `np.clip` wants both of `a_min` and `a_max`, or neither."""
+    if len(args) + ("a_min" in kwargs) + ("a_max" in kwargs) == 1 or len(args) > 3:
+        raise Unfusable
+    if not kwargs.keys() <= {"min", "max", *("a_min", "a_max", "out")[len(args) :]}:
+        raise Unfusable
+    return clip(a, *args, **kwargs)
+
+
 def astype(a: Any, dtype: Any, order: str = "K", *, copy: bool = True) -> Any:
     type_ = scalar_type(dtype)
     if order not in ("K", "C") or (order == "C" and not copy):
         raise Unfusable
     if not copy and dtype_of(a) == type_.dtype:
         return a
-    return release(map_(conversion(type_), [capture(a)], c_order=order == "C"))
+    source = capture(a)
+    if order == "K" and source.layout.is_broadcast:  # a copy orders such axes in another way than a ufunc
+        raise Unfusable
+    return release(map_(conversion(type_), [source], c_order=order == "C"))
 
 
 def round_(a: Any, decimals: int = 0) -> Any:
@@ -130,6 +142,8 @@ def assign_where(target: Handle, mask: Any, source: Any) -> None:
     """`target[mask] = source`, for a scalar."""
     recipe = ufuncs.choice(scalar_type(dtype_of(target)))
     if is_array(source) or mask.shape != target.shape:  # type: ignore[attr-defined]
+        raise Unfusable
+    if target._storage.is_shared:  # this stores every element, undoing another thread's or process's writes
         raise Unfusable
     items = (mask, _as_element(source, recipe.output), target)
     writes.assign(target, recipe, inputs_for(recipe, items, at_once=True))

@@ -80,6 +80,12 @@ def fall_back(name: str, function: Callable[..., Any], args: Sequence[Any], kwar
     return adopt(crossing.wrap(function(*crossing.unwrap(tuple(args)), **crossing.unwrap(kwargs))))
 
 
+def made_real(item: Any) -> Any:
+    """The item with real arrays in place of lazy ones, also in the plain containers within it."""
+    lazy = lazy_arrays_in([item])
+    return Crossing(lazy).unwrap(item, 0) if lazy else item
+
+
 def count(name: str, lazy: Sequence[Handle]) -> None:
     if any(layout_of(handle).size >= limits.min_elements for handle in lazy):
         _session.count_fallback(name)

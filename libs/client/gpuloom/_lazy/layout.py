@@ -37,6 +37,10 @@ class Layout(NamedTuple):
         )
 
     @property
+    def is_broadcast(self) -> bool:
+        return any(n > 1 and not stride for n, stride in zip(self.shape, self.strides, strict=True))
+
+    @property
     def is_c_contiguous(self) -> bool:
         expected = 1
         for extent, stride in zip(reversed(self.shape), reversed(self.strides), strict=True):

@@ -133,10 +133,10 @@ def fold_(each: Recipe, fold: Fold, source: View, axes: Sequence[int]) -> View:
         return View(_over_selection(_fold(each, fold, 1), [source]), dense(()))
     source = sized(source)
     shape = source.layout.shape
-    order = memory_order(len(shape), [source.layout.broadcast_strides(shape)])
+    # Indices are counted and stored in C order. Other folds take the elements as memory has them.
+    order = memory_order(len(shape), [] if fold.is_indexed else [source.layout.broadcast_strides(shape)])
     kept = [axis for axis in order if axis not in axes]
-    # An index counts in C order. Other folds may take the elements as memory has them.
-    folded = [axis for axis in (sorted(order) if fold.is_indexed else order) if axis in axes]
+    folded = [axis for axis in order if axis in axes]
     recipe = _fold(each, fold, sum(shape[axis] != 1 for axis in folded))
     reduced = tuple([1 if axis in axes else extent for axis, extent in enumerate(shape)])
     return View(record(recipe, [source], shape, kept + folded), dense(reduced, order))

@@ -4,7 +4,6 @@ import functools
 import importlib
 import inspect
 import sys
-import sysconfig
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -13,10 +12,10 @@ import numpy as np
 
 from gpuloom._lazy import dispatch, limits
 from gpuloom._lazy.array import LazyArray
+from gpuloom._lazy.callers import is_called_by_library
 from gpuloom._lazy.fallback import adopt, as_lazy, fall_back
 
 _PREFIX = "gpuloom."
-_LIBRARY_PATHS = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 
 
 class _ArrayType(type):
@@ -87,6 +86,16 @@ class _Ufunc:
         return getattr, (_NumPy(), self.__wrapped__.__name__)
 
 
+class _Maker:
+    """`r_`, `c_` or `mgrid`, which make arrays when they are indexed."""
+
+    def __init__(self, name: str, real: Any) -> None:
+        self._name, self._real, self.__doc__ = name, real, real.__doc__
+
+    def __getitem__(self, key: Any) -> Any:
+        return fall_back(self._name, self._real.__getitem__, (key,), {})
+
+
 class _NumPy:
     """Unpickles as the real module."""
 
@@ -102,7 +111,7 @@ def _generator_class(real: type) -> type:
         function = getattr(real, name)
 
         def draw(*args: Any, **kwargs: Any) -> Any:
-            if sys._getframe(1).f_code.co_filename.startswith(_LIBRARY_PATHS):
+            if is_called_by_library():
                 return function(*args, **kwargs)
             return fall_back(f"numpy.random.{real.__name__}.{name}", function, args, kwargs)
 
@@ -135,6 +144,9 @@ def mirrored(real: Any) -> Any:
         return _Ufunc(real)
     if real is np.ndarray:
         return ndarray
+    for name in ("r_", "c_", "mgrid"):
+        if real is getattr(np, name):
+            return _Maker(f"numpy.{name}", real)
     if real is np.asarray:
         return _asarray
     if getattr(real, "__module__", None) == "numpy.random":

@@ -6,22 +6,24 @@ from collections.abc import Callable
 from functools import partial
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from gpuloom._lazy import dispatch
 from gpuloom._lazy.array import LazyArray
-from gpuloom._lazy.fallback import Crossing, adopt, count, lazy_arrays_in
+from gpuloom._lazy.fallback import Crossing, adopt, count, lazy_arrays_in, made_real
+from gpuloom._lazy.mirror import ndarray
 from gpuloom._script.rewriting import hook_name
 
-__all__ = ["adopt", "callee", "container", "prepare", "stand_in"]
+__all__ = ["adopt", "callee", "container", "made_real", "ndarray", "prepare", "stand_in"]
 
 _MARK = hook_name("adopt")
 _MAY_BE_LAZY = frozenset((LazyArray, tuple, list, dict))
 _HOLDERS = frozenset((list, tuple, dict, set, str, deque, defaultdict, OrderedDict))
-_KNOWN_CONTAINERS = _HOLDERS | {LazyArray, np.ndarray}
-#: These only pass their arguments on, or ask the array itself.
-_TRANSPARENT_MODULES = frozenset(("copy", "itertools", "_weakref", "gpuloom"))
+_KNOWN_CONTAINERS = _HOLDERS | {LazyArray, np.ndarray, WeakValueDictionary}
+#: These only pass their arguments on, ask the array itself, or watch how long that very object lives.
+_TRANSPARENT_MODULES = frozenset(("copy", "itertools", "weakref", "_weakref", "gpuloom"))
 _EMPTY = np.empty(0)
 _call = operator.call
 

@@ -23,7 +23,8 @@ def _unchanged(value: Any) -> Any:
 
 
 _hooks: dict[str, Any] = {
-    **dict.fromkeys(("adopt", "callee", "container", "stand_in"), _unchanged),
+    **dict.fromkeys(("adopt", "callee", "container", "made_real", "stand_in"), _unchanged),
+    "ndarray": None,
     "prepare": partial(partial, operator.call),
 }
 _namespaces: list[dict[str, Any]] = []

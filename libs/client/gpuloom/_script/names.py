@@ -75,6 +75,27 @@ class Names:
                 return first if isinstance(first, str) and all(other == first for other in others) else None
         return None
 
+    def origins(self, node: ast.expr) -> Iterator[str]:
+        """The imports that something may come from, through assignments, attributes and calls."""
+        seen: set[str] = set()
+        stack: list[tuple[ast.AST | str, str]] = [(node, "")]
+        while stack:
+            source, suffix = stack.pop()
+            match source:
+                case str():
+                    yield source + suffix
+                case ast.Attribute(value, attribute):
+                    stack.append((value, f".{attribute}{suffix}"))
+                case ast.Call(function, args):
+                    stack.append((function, suffix))
+                    if self.imported(function) == "functools.partial":
+                        stack += [(arg, suffix) for arg in args[:1]]
+                case ast.IfExp(_, first, second):
+                    stack += [(first, suffix), (second, suffix)]
+                case ast.Name(name) if name not in seen:
+                    seen.add(name)
+                    stack += [(bound, suffix) for bound in self._bound.get(name, [])]
+
     def is_plain_function(self, name: str) -> bool:
         """Whether the name is only ever an undecorated function of this module."""
         sources = self._bound.get(name, [])

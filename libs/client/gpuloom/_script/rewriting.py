@@ -12,17 +12,19 @@ import ast
 import copy
 from typing import Any, TypeVar
 
+from gpuloom._script.compilers import compiled_definitions, free_names
 from gpuloom._script.names import Names
 
 #: Builtins that want an array's memory. The others get on with its methods.
 _WANT_BUFFERS = frozenset(("builtins.bytes", "builtins.bytearray", "builtins.memoryview"))
 _SAFE_MODULES = ("builtins.", "math.", "cmath.", "time.")
+_SAFE_TO_MAP = (*_SAFE_MODULES, "numpy.", "operator.")
+#: These make arrays when they are indexed, as other names do when they are called.
+_INDEXED_MAKERS = frozenset(("numpy.r_", "numpy.c_", "numpy.mgrid"))
 #: Methods that nearly always belong to a list, dict, set or str, and are called in hot loops.
 _CONTAINER_METHODS = frozenset(
     ("append", "appendleft", "pop", "popleft", "setdefault", "items", "keys", "join")
 )
-#: These compile a function's bytecode, which must stay as it was written.
-_COMPILERS = ("numba.", "cupyx.jit.", "triton.")
 
 _Node = TypeVar("_Node", bound=ast.AST)
 
@@ -43,18 +45,8 @@ def _hook(name: str, place: ast.expr, *args: ast.expr, keywords: list[ast.keywor
 class _Rewriter(ast.NodeTransformer):
     def __init__(self, tree: ast.Module) -> None:
         self.names = Names(tree)
-        self.compiled = {
-            arg.id
-            for node in ast.walk(tree)
-            if isinstance(node, ast.Call) and self.is_compiler(node)
-            for arg in node.args
-            if isinstance(arg, ast.Name)
-        }
-
-    def is_compiler(self, node: ast.expr) -> bool:
-        while isinstance(node, ast.Call):
-            node = node.func
-        return (self.names.imported(node) or "").startswith(_COMPILERS)
+        self.compiled = compiled_definitions(tree, self.names)
+        self.read_by_compilers = {name for node in self.compiled for name in free_names(node)}
 
     def visit_except(self, node: _Node, field: str) -> _Node:
         """Annotations may be turned into text, so they stay as written."""
@@ -67,18 +59,54 @@ class _Rewriter(ast.NodeTransformer):
     def visit_arg(self, node: ast.arg) -> ast.arg:
         return node
 
+    def visit_Assign(self, node: ast.Assign) -> ast.Assign:
+        self.generic_visit(node)
+        node.value = self.assigned(node.value, node.targets)
+        return node
+
     def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AnnAssign:
-        return self.visit_except(node, "annotation")
+        self.visit_except(node, "annotation")
+        node.value = node.value and self.assigned(node.value, [node.target])
+        return node
+
+    def assigned(self, value: ast.expr, targets: list[ast.expr]) -> ast.expr:
+        for target in targets:
+            for part in target.elts if isinstance(target, ast.Tuple) else [target]:
+                if isinstance(part, ast.Name) and part.id in self.read_by_compilers:
+                    return _hook("made_real", value, value)
+        return value
 
     def visit_FunctionDef(self, node: Any) -> Any:
-        if node.name in self.compiled or any(map(self.is_compiler, node.decorator_list)):
+        if node in self.compiled:
             return node
-        return self.visit_except(node, "returns")
+        self.visit_except(node, "returns")
+        if node.name == "__array__":  # NumPy accepts only a real array from it
+            for inner in ast.walk(node):
+                if isinstance(inner, ast.Return) and inner.value is not None:
+                    inner.value = _hook("made_real", inner.value, inner.value)
+        return node
 
     visit_AsyncFunctionDef = visit_FunctionDef
 
-    def visit_ClassDef(self, node: ast.ClassDef) -> ast.AST:
-        return node if any(map(self.is_compiler, node.decorator_list)) else self.generic_visit(node)
+    def visit_ClassDef(self, node: ast.AST) -> ast.AST:
+        return node if node in self.compiled else self.generic_visit(node)
+
+    visit_Lambda = visit_ClassDef
+
+    def visit_MatchClass(self, node: ast.MatchClass) -> ast.MatchClass:
+        self.generic_visit(node)
+        if self.names.imported(node.cls) == "numpy.ndarray":
+            node.cls = ast.copy_location(ast.Name(hook_name("ndarray"), ast.Load()), node.cls)
+        return node
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.Attribute:
+        node.value = self.visit(node.value)
+        match node:
+            case ast.Attribute(ast.Name("self")):
+                pass
+            case ast.Attribute(value, "__class__", ast.Load()):
+                node.value = _hook("stand_in", value, value)
+        return node
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.BinOp:
         """Walks down the left side in a loop, since a long sum nests as deeply as it is long."""
@@ -101,6 +129,12 @@ class _Rewriter(ast.NodeTransformer):
                 if not isinstance(first, ast.Starred):
                     node.args = [_hook("stand_in", first, first), *rest]
                 return node
+            case _, [function, *_] if full_name == "builtins.map":
+                if not (self.names.imported(function) or "builtins.").startswith(_SAFE_TO_MAP):
+                    node.args[0] = _hook("callee", function, function)
+                return node
+            case ast.Attribute(ast.Constant(bytes()), "join"), _:
+                pass
             case _ if full_name.startswith(_SAFE_MODULES) and full_name not in _WANT_BUFFERS:
                 return node
             case ast.Name(name), _ if self.names.is_plain_function(name):
@@ -115,7 +149,8 @@ class _Rewriter(ast.NodeTransformer):
         prepared = _hook("prepare", node, node.func, *node.args, keywords=node.keywords)
         return _hook("adopt", node, ast.copy_location(ast.Call(prepared, [], []), _reported_place(node)))
 
-    def visit_Subscript(self, node: ast.Subscript) -> ast.Subscript:
+    def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
+        makes_array = type(node.ctx) is ast.Load and self.names.imported(node.value) in _INDEXED_MAKERS
         key = node.slice
         stores_column = (
             isinstance(node.ctx, ast.Store) and isinstance(key, ast.Constant) and type(key.value) is str
@@ -124,7 +159,7 @@ class _Rewriter(ast.NodeTransformer):
         self.generic_visit(node)
         if needs_check:
             node.value = _hook("container", node.value, node.value)
-        return node
+        return _hook("adopt", node, node) if makes_array else node
 
     def may_hold_array(self, node: ast.expr) -> bool:
         match node:

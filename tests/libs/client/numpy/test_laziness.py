@@ -176,6 +176,7 @@ def test_fresh_arrays_are_adopted_without_a_copy(tmp_path):
     np.save(tmp_path / "data.npy", GRID)
     made = [gnp.load(tmp_path / "data.npy"), gnp.random.rand(N), gnp.random.default_rng().normal(size=N)]
     made += [*gnp.meshgrid(DATA[:200], DATA[:200]), gnp.exp(DATA), gnp.multiply.outer(DATA[:200], DATA[:200])]
+    made += [gnp.r_[lazy(DATA), 0], gnp.c_[DATA, DATA], *gnp.mgrid[:200, :200]]
     assert all(is_pending(array + 1) for array in made)
 
 
@@ -184,6 +185,7 @@ def test_fresh_arrays_are_adopted_without_a_copy(tmp_path):
     [
         lambda a: a + a[1:],
         lambda a: a << 2,
+        lambda a: np.clip(a, 1),
         lambda a: a.sum(axis=2),
         lambda a: a.reshape(7, -1),
         lambda a: a[N],
@@ -227,6 +229,36 @@ def test_changing_an_array_object_in_place():
     assert_same(a + 0, GRID)
     a.resize(N + 5)
     assert_same(a, np.concatenate([DATA, np.zeros(5)]))
+
+
+def test_a_resize_to_the_same_size_keeps_views_attached():
+    a = lazy(DATA) * 1
+    view = a[1:]
+    a.resize(200, 200)
+    a += 1
+    assert_same(a, GRID + 1)
+    assert_same(view, DATA[1:] + 1)
+
+
+def test_a_masked_write_to_shared_memory_is_left_to_numpy(report):
+    """A fused one stores every element, so it would undo what another process writes meanwhile."""
+    real = DATA.copy()
+    a = gnp.asarray(real)
+    a[a > 1.5] = 0
+    assert report.fallbacks == {"ndarray.__setitem__": 1}
+    assert_same(real, np.where(DATA > 1.5, 0, DATA))
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda m, a: m.broadcast_to(a, (3, N)).astype("f4"),
+        lambda m, a: m.array(m.broadcast_to(a, (3, N))),
+        lambda m, a: a.reshape(100, 200, 2).T.argmax(0),
+    ],
+)
+def test_results_have_numpys_memory_order(program):
+    assert program(gnp, lazy(DATA)).strides == program(np, DATA).strides
 
 
 def test_copies_and_pickles():

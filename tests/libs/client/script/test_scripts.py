@@ -34,6 +34,7 @@ SCRIPTS = {
         file.write(b)
         print(hashlib.sha1(b).hexdigest(), zlib.crc32(file.getvalue()), len(bytes(b)), memoryview(b).format)
         print(type(pickle.loads(pickle.dumps({"b": b}))["b"]), json.dumps(b[:2].tolist()))
+        print(len(b"".join([a, b])), [each.hexdigest() for each in map(hashlib.sha1, [a + 1, b])])
         file.seek(0)
         doubled = a * 2
         file.readinto(a)
@@ -60,6 +61,55 @@ SCRIPTS = {
         out, pending = a * 0, a * 5
         ndimage.minimum_filter1d(a, 3, output=out)
         print(out[:3], pending[0], (sparse.eye(len(a)) @ (a * 2))[:2])
+    """,
+    "pandas in place": """
+        import pandas as pd
+        frame = pd.DataFrame({"x": a * 2, "big": a > 1})
+        frame["x"] *= a
+        frame.loc[a > 1, "x"] -= a[a > 1]
+        frame.big &= a < 1.5
+        column = frame.x.copy()
+        column += a
+        print(frame.x.max(), frame.big.sum(), column.max(), type(column))
+    """,
+    "callbacks": """
+        from scipy.optimize import minimize
+        def loss(x):
+            return ((x - a) ** 2).sum(), 2 * (x - a)
+        print(minimize(loss, a * 0, jac=True, method="L-BFGS-B").x[:3].round(5))
+        class Signal:
+            def __array__(self, dtype=None, copy=None):
+                return a * 2
+        print(np.asarray(Signal())[5], np.negative(Signal())[5])
+    """,
+    "weak references": """
+        import weakref
+        cache, b = weakref.WeakValueDictionary(), a * 2
+        cache["b"] = b
+        weakref.finalize(b, print, "freed")
+        print(cache["b"] is b)
+        del b
+        print(len(cache))
+    """,
+    "patterns": """
+        match {"data": a * 2}:
+            case {"data": np.ndarray(ndim=1) as found}:
+                print(found.__class__, found[3])
+            case _:
+                print("no array")
+    """,
+    "numba": """
+        try:
+            from numba import njit
+        except ImportError:
+            def njit(function):
+                return function
+        compiler = njit(nogil=True)
+        TABLE = a * 3
+        @compiler
+        def total(values, at):
+            return np.max(values) + TABLE[at]
+        print(total(a * 2, 5))
     """,
     "frames": """
         import collections, logging, sys, warnings
@@ -133,6 +183,12 @@ def test_the_report_names_fallbacks(tmp_path):
     path = tmp_path / "script.py"
     path.write_text(PRELUDE + "print((np.sort(a) + a.cumsum()).argmax(), np.sort(a[:9])[0])")
     assert compare(path)["fallbacks"] == {"numpy.sort": 1, "ndarray.cumsum": 1}
+
+
+def test_a_grid_made_by_indexing_fuses(tmp_path):
+    path = tmp_path / "script.py"
+    path.write_text("import numpy as np\nx, y = np.mgrid[0:1:300j, 0:1:300j]\nprint((x * x + y).max())")
+    assert [each["operations"] for each in compare(path)["evaluations"]] == [3]
 
 
 def test_the_example_prints_what_numpy_does(tmp_path):
