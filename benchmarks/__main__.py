@@ -7,6 +7,8 @@ import numpy as np
 
 from benchmarks import processes, speed
 from benchmarks.workloads import WORKLOADS
+from gpuloom import _session
+from gpuloom._local import LocalRunner
 from gpuloom_engine.cpu.device import shared_device
 
 PARTS = {
@@ -30,6 +32,7 @@ def main() -> None:
     device = shared_device()
     versions = f"Python {platform.python_version()}, NumPy {np.__version__}"
     print(f"{device.model}, {device.threads} threads; {versions}")
+    _session.set_runner(LocalRunner(gpu=False))
     print(f"{args.rows:,} rows, best of {args.rounds}")
     for part in args.parts or PARTS:
         PARTS[part](workloads, args.rows, args.rounds)

@@ -21,14 +21,10 @@ _parallel = numba.njit(parallel=True, error_model="numpy")
 
 
 def with_jax(workload: Workload, inputs: Sequence[Any], _: Any) -> Callable[[], Any]:
-    function = _jax_q6 if workload.function is workloads.q6 else workload.function
+    function = workloads.q6_without_masks if workload.function is workloads.q6 else workload.function
     compiled = jax.jit(partial(function, Library(jnp, jax.scipy.special.erf)))
     arrays = [jnp.asarray(array) for array in inputs]
     return lambda: compiled(*arrays).block_until_ready()
-
-
-def _jax_q6(lib: Library, date: Any, discount: Any, quantity: Any, price: Any) -> Any:
-    return jnp.where(workloads.q6_rows(date, discount, quantity), price * discount, 0.0).sum()
 
 
 def with_numexpr(workload: Workload, inputs: Sequence[Any], out: Any) -> Callable[[], Any]:

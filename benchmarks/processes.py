@@ -25,7 +25,7 @@ def _environment(folder: Path) -> dict[str, str]:
     """Its own state and kernel cache, both empty at first."""
     inherited = {name: value for name, value in os.environ.items() if name != "GPULOOM_CLUSTER"}
     own = {"GPULOOM_STATE": folder / "state", "GPULOOM_CACHE_DIR": folder / "cache", "PYTHONPATH": ROOT}
-    return inherited | {name: str(path) for name, path in own.items()}
+    return inherited | {"CUDA_VISIBLE_DEVICES": ""} | {name: str(path) for name, path in own.items()}
 
 
 @contextmanager

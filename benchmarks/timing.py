@@ -8,11 +8,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 _PAUSE_S = 0.03
 
 
-def best_ms(contenders: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
+def best_ms(
+    contenders: Mapping[str, Callable[[], object]], rounds: int, pause_s: float = _PAUSE_S
+) -> dict[str, float]:
     best = dict.fromkeys(contenders, math.inf)
     for _ in range(rounds):
         for name, run in contenders.items():
-            time.sleep(_PAUSE_S)
+            time.sleep(pause_s)
             start = time.perf_counter()
             result = run()
             best[name] = min(best[name], (time.perf_counter() - start) * 1e3)

@@ -50,6 +50,11 @@ def q6(lib: Library, date: Any, discount: Any, quantity: Any, price: Any) -> Any
     return (price[rows] * discount[rows]).sum()
 
 
+def q6_without_masks(lib: Library, date: Any, discount: Any, quantity: Any, price: Any) -> Any:
+    """For compilers that need every shape in advance."""
+    return lib.np.sum(lib.np.where(q6_rows(date, discount, quantity), price * discount, 0.0))
+
+
 def stencil(lib: Library, u: Any) -> Any:
     return 0.2 * (u[1:-1, 1:-1] + u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:])
 

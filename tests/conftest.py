@@ -19,3 +19,6 @@ def pytest_configure(config):
     os.environ["GPULOOM_STATE"] = os.path.join(root, "state")
     os.environ["GPULOOM_CACHE_DIR"] = os.path.join(root, "cache")
     os.environ.pop("GPULOOM_CLUSTER", None)
+    os.environ["CUDA_VISIBLE_DEVICES"] = (
+        ""  # the same results on any machine; `doctor --gpu` checks real cards
+    )

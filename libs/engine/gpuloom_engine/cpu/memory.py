@@ -1,6 +1,7 @@
 """Buffers for results. Fresh pages cost more than most kernels, so freed blocks are used again."""
 
 import os
+import sys
 import threading
 from collections import deque
 from typing import Any
@@ -31,10 +32,13 @@ class Loan:
         }
 
     def __del__(self) -> None:
-        self.pool.give_back(self.block)
+        if not self.pool.is_closing():  # by then, the module's globals may be gone
+            self.pool.give_back(self.block)
 
 
 class _Pool:
+    is_closing = staticmethod(sys.is_finalizing)
+
     def __init__(self) -> None:
         self.idle: deque[NDArray[np.uint8]] = deque()
         self.lock = threading.Lock()

@@ -1,0 +1,123 @@
+import dataclasses
+import importlib.machinery
+import sys
+from types import ModuleType, SimpleNamespace
+
+import numpy as np
+import pytest
+
+from gpuloom_engine.cuda import discovery, launch, transfers
+from gpuloom_engine.errors import Cancelled, Unsupported
+from gpuloom_engine.execute import execute
+from gpuloom_engine.plan import prepare
+from gpuloom_ir import build as ir
+from gpuloom_ir.errors import IRError
+from gpuloom_ir.nodes import Program
+from gpuloom_ir.ops import Op
+from gpuloom_ir.types import Scalar, Vec
+from gpuloom_perf import nvrtc
+from tests.support.clusters import BUSY, HOURS_OF_WORK, TOTAL
+from tests.support.cuda.emulator import emulated_gpu, needs_emulator
+
+BYTES = np.dtype("u1")
+MIB = 1 << 20
+
+
+@pytest.mark.parametrize("length", [0, 1, 124, 125, 126, 1000])
+def test_transfers_in_pieces(length, monkeypatch):
+    monkeypatch.setattr(transfers, "PIECE_BYTES", 1000)
+    device, data = emulated_gpu().open(MIB), np.arange(length)
+    buffer = device.upload(data)
+    assert np.array_equal(device.download(buffer), data)
+    raw = (-data).tobytes()
+    device.write(buffer, [raw[:3], raw[3:2500], raw[2500:]])
+    assert b"".join(map(bytes, device.read(buffer))) == raw
+
+
+@pytest.mark.parametrize(("sent", "cause"), [(9, "more than that"), (7, "only 7")])
+def test_an_upload_of_the_wrong_size(sent, cause):
+    device = emulated_gpu().open(MIB)
+    with pytest.raises(IRError, match=cause):
+        device.write(device.allocate(8, BYTES), [bytes(sent)])
+
+
+def test_one_tenant_cannot_take_anothers_memory():
+    gpu = emulated_gpu(memory_bytes=4 * MIB)
+    first, second = gpu.open(2 * MIB), gpu.open(2 * MIB)
+    held = first.allocate(2 * MIB, BYTES)
+    with pytest.raises(MemoryError, match="3 MiB of GPU memory needed, and the limit is 2 MiB"):
+        first.allocate(1, BYTES)
+    assert len(second.allocate(2 * MIB, BYTES)) == 2 * MIB and first.stream is not second.stream
+    del held
+    assert (first.used_bytes, first.free_bytes()) == (0, 4 * MIB)
+
+
+@needs_emulator
+def test_a_host_array_or_another_cards_buffer_is_refused():
+    for vector in (np.zeros(4), emulated_gpu(1).open(MIB).upload(np.zeros(4))):
+        with pytest.raises(IRError, match="memory of GPU 0"):
+            execute(prepare(TOTAL), [vector], emulated_gpu().open(MIB))
+
+
+@needs_emulator
+def test_a_run_is_cancelled_between_launches(monkeypatch):
+    monkeypatch.setattr(launch, "BATCH_ITERATIONS", 1)
+    gpu = emulated_gpu()
+    device = gpu.open(1 << 28)
+    with pytest.raises(Cancelled):
+        execute(prepare(BUSY), [HOURS_OF_WORK >> 20], device, cancelled=lambda: gpu.driver.launches == 2)
+    assert gpu.driver.launches == 2
+
+
+def test_a_kernel_with_too_many_arguments_is_unsupported():
+    vector = ir.param(0, Vec(Scalar.F64))
+    total = ir.element(vector)
+    for offset in range(300):
+        total = ir.apply(Op.ADD, total, ir.element(vector, offset=ir.const(offset)))
+    device, plan = (
+        emulated_gpu().open(MIB),
+        prepare(Program((vector.type,), (ir.collect([ir.const(4)], total),))),
+    )
+    with pytest.raises(Unsupported, match="bytes of arguments"):
+        execute(plan, [device.upload(np.zeros(400))], device)
+
+
+@pytest.fixture
+def find(monkeypatch):
+    """What discovery makes of the devices that CuPy lists, or of the error it raises."""
+    cupy = ModuleType("cupy")
+    cupy.__spec__ = importlib.machinery.ModuleSpec("cupy", None)
+    monkeypatch.setitem(sys.modules, "cupy", cupy)
+    monkeypatch.setattr(nvrtc, "architectures", lambda: (75, 80, 90))
+    monkeypatch.setattr(nvrtc, "version", lambda: (13, 0))
+
+    def find(outcome):
+        def gpus():
+            if isinstance(outcome, Exception):
+                raise outcome
+            return outcome
+
+        monkeypatch.setitem(sys.modules, "gpuloom_engine.cuda.cupy_driver", SimpleNamespace(gpus=gpus))
+        return discovery.find_gpus.__wrapped__()
+
+    return find
+
+
+@pytest.mark.parametrize(
+    ("outcome", "advice"),
+    [
+        (RuntimeError("cudaErrorInsufficientDriver: ..."), "driver is missing, or older"),
+        (RuntimeError("cudaErrorNoDevice: ..."), "CUDA_VISIBLE_DEVICES=''"),
+        (ImportError("libcudart.so.13"), "CuPy does not load (libcudart.so.13)"),
+        (RuntimeError("cudaErrorUnknown"), "CUDA failed to start: cudaErrorUnknown"),
+    ],
+)
+def test_discovery_says_why_there_is_no_gpu(find, outcome, advice):
+    found = find(outcome)
+    assert not found.gpus and advice in found.reason
+
+
+def test_a_card_too_old_for_nvrtc_is_left_out(find):
+    new, old = emulated_gpu(0), dataclasses.replace(emulated_gpu(1), name="V100", capability=(7, 0))
+    reason = "NVRTC 13 cannot compile for the V100 (sm_70); use the `cuda12` extra"
+    assert find([old, new]) == discovery.Found((new,), reason)

@@ -1,0 +1,100 @@
+"""Generated CUDA source, compiled by NVRTC and run by the emulator, against the reference interpreter."""
+
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+
+from gpuloom_engine.cuda import launch, schedule
+from gpuloom_engine.cuda.samples import samples
+from gpuloom_engine.execute import execute
+from gpuloom_engine.plan import prepare
+from gpuloom_ir import build as ir
+from gpuloom_ir.interpreter import interpret
+from gpuloom_ir.nodes import Program
+from gpuloom_ir.ops import Op
+from gpuloom_ir.types import Fold, Scalar, Vec
+from tests.support.cuda import emulator
+from tests.support.cuda.emulator import emulated_gpu, needs_emulator
+from tests.support.ir_programs import assert_same_outputs, programs
+
+pytestmark = needs_emulator
+
+F64 = Scalar.F64
+a = ir.param(0, Vec(F64))
+x, n = ir.element(a), ir.length(a)
+NEGATIVE = ir.apply(Op.LT, x, ir.const(0, F64))
+MIXED = Program(
+    (a.type,),
+    (ir.collect([n], ir.apply(Op.NEG, x)), ir.collect([n], x, NEGATIVE), ir.reduce([n], Fold.ADD, x)),
+)
+GPU = emulated_gpu()
+
+
+def run(program, args, gpu=GPU):
+    device = gpu.open(1 << 28)
+    placed = [device.upload(arg) if isinstance(arg, np.ndarray) else arg for arg in args]
+    values = execute(prepare(program), placed, device).values
+    return [value if isinstance(value, np.generic) else device.download(value) for value in values]
+
+
+@settings(max_examples=30)
+@given(programs())
+def test_random_programs(case):
+    assert_same_outputs(run(*case), interpret(*case))
+
+
+@pytest.mark.parametrize(
+    "sample",
+    [sample for sample in samples(300) if "arithmetic" in sample.name],
+    ids=lambda sample: sample.name,
+)
+def test_every_exact_operation_and_cast(sample):
+    assert_same_outputs(run(sample.program, sample.args), interpret(sample.program, sample.args))
+
+
+@pytest.mark.parametrize("length", [0, 1, 2, 511, 512, 513, 16_385])
+@pytest.mark.parametrize("tight", [False, True])
+def test_tails_chunks_grids_and_batches(length, tight, monkeypatch):
+    if tight:  # what a launch over billions of elements goes through
+        monkeypatch.setattr(schedule, "_CHUNKS", 11)
+        monkeypatch.setattr(launch, "MAX_BLOCKS", 2)
+        monkeypatch.setattr(launch, "BATCH_ITERATIONS", 8000)
+    data = np.random.default_rng(length).integers(-9, 9, length).astype(float)
+    assert_same_outputs(run(MIXED, [data]), [-data, data[data < 0], data.sum()])
+
+
+def test_a_sum_of_more_chunks_than_a_block_has_threads_is_nearly_exact():
+    rng = np.random.default_rng(0)
+    data = rng.normal(size=140_001) * 10 ** rng.uniform(-6, 6, 140_001)
+    assert run(MIXED, [data])[2] == math.fsum(data)
+
+
+def test_a_filter_on_row_sums_and_where_with_infinity():
+    data = np.random.default_rng(0).integers(-9, 9, 41 * 70).astype(float)
+    rows, columns = ir.const(41), ir.const(70)
+    total = ir.reduce([columns], Fold.ADD, ir.element(a, [columns, ir.ONE]), first_axis=1)
+    kept = ir.collect([rows], total, ir.apply(Op.LT, total, ir.const(0, F64)))
+    program = Program((a.type,), (kept, ir.collect([n], ir.select(NEGATIVE, x, ir.const(np.inf, F64)))))
+    assert_same_outputs(run(program, [data]), interpret(program, [data]))
+
+
+@pytest.mark.parametrize("barrier", range(4))
+def test_the_emulator_notices_a_missing_barrier(barrier, monkeypatch):
+    original = emulator.build
+
+    def broken(source, names):
+        parts = source.split("__syncthreads();")
+        return original(
+            "__syncthreads();".join(parts[: barrier + 1]) + "__syncthreads();".join(parts[barrier + 1 :]),
+            names,
+        )
+
+    monkeypatch.setattr(emulator, "build", broken)
+    monkeypatch.setattr(schedule, "_CHUNKS", 2)
+    gpu, data = emulated_gpu(), np.random.default_rng(0).integers(-9, 9, 3000).astype(float)
+    twice = Program((a.type,), (*MIXED.outputs, ir.reduce([n], Fold.ADD, ir.apply(Op.ABS, x))))
+    with pytest.raises(AssertionError):
+        for _ in range(3):
+            assert_same_outputs(run(twice, [data], gpu), [-data, data[data < 0], data.sum(), abs(data).sum()])
