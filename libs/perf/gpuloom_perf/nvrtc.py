@@ -33,7 +33,7 @@ class _Bindings:
         status, *results = getattr(self._nvrtc, f"nvrtc{name}")(*args)
         if status:
             raise RuntimeError(status.name)
-        return results
+        return list(results)
 
     def _text(self, what: str, program: Any) -> bytes:
         buffer = bytearray(*self._call(f"Get{what}Size", program))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuloom._lazy import dispatch, limits, views
+from gpuloom._lazy import dispatch, gpu_arrays, limits, views
 from gpuloom._lazy.callers import is_called_by_library, is_called_within
 from gpuloom._lazy.dispatch import DECLINED, name_of
 from gpuloom._lazy.evaluation import lock
@@ -20,6 +20,7 @@ from gpuloom._lazy.limits import Unfusable
 
 #: NumPy prefers these to `__array__`, and would keep this object instead of the real array.
 _HIDDEN = frozenset(("__array_interface__", "__array_struct__"))
+_DLPACK_HOST = (1, 0)
 
 
 class LazyArray(Handle):
@@ -157,6 +158,7 @@ class LazyArray(Handle):
         return fall_back("ndarray.__getitem__", operator.getitem, (self, key), {})
 
     def __setitem__(self, key: Any, source: Any) -> None:
+        source = gpu_arrays.borrowed(source)
         try:
             with lock:
                 return views.set_item(self, key, source)
@@ -170,7 +172,23 @@ class LazyArray(Handle):
     def __buffer__(self, flags: int) -> memoryview:
         return expose(self).data
 
+    def __dlpack_device__(self) -> tuple[int, int]:
+        export = gpu_arrays.where_on_gpu(self)
+        return _DLPACK_HOST if export is None else export.__dlpack_device__()
+
+    def __dlpack__(self, **options: Any) -> Any:
+        export = None if options.get("dl_device") == _DLPACK_HOST else gpu_arrays.lend(self, for_good=False)
+        return (export or expose(self)).__dlpack__(**options)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        export = gpu_arrays.lend(self, for_good=True)
+        if export is None:
+            raise AttributeError("__cuda_array_interface__")
+        return export.__cuda_array_interface__
+
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> Any:
+        args = tuple(map(gpu_arrays.borrowed, args))
         result = dispatch.record_ufunc(ufunc, method, args, kwargs)
         if result is not DECLINED:
             return result
@@ -245,6 +263,7 @@ def _operator(ufunc: np.ufunc, real: Callable[..., Any], form: str) -> Callable[
     """Falling back to the operator, not the ufunc, lets other array types take over as they would."""
 
     def method(self: LazyArray, *other: Any) -> Any:
+        other = tuple(map(gpu_arrays.borrowed, other))
         args = (*other, self) if form == "r" else (self, *other)
         result = dispatch.record_ufunc(ufunc, "__call__", args, {"out": (self,)} if form == "i" else {})
         return fall_back(name_of(ufunc), real, args, {}) if result is DECLINED else result
@@ -279,9 +298,8 @@ def _complete_interface() -> None:
     define("__rdivmod__", _operator(np.divmod, divmod, "r"))
     for name in _READERS:
         define(name, _reader(name))
-    special = ("__dlpack__", "__dlpack_device__", "__delitem__")
     for name in dir(np.ndarray):
-        public = not name.startswith("_") or name in special
+        public = not name.startswith("_") or name == "__delitem__"
         if public and name not in vars(LazyArray) and callable(getattr(np.ndarray, name, None)):
             define(name, _method(name))
 

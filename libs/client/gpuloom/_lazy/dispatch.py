@@ -9,6 +9,7 @@ import numpy as np
 from gpuloom._lazy import elementwise, reductions, views
 from gpuloom._lazy.evaluation import lock
 from gpuloom._lazy.fallback import fall_back
+from gpuloom._lazy.gpu_arrays import borrowed, is_gpu_array
 from gpuloom._lazy.handle import Handle, is_array, is_worth_fusing
 from gpuloom._lazy.limits import Unfusable
 from gpuloom_ir.types import Fold
@@ -57,6 +58,7 @@ FUNCTIONS: dict[Function, Function] = {
     np.array: views.array,
     np.asarray: views.as_array,
     np.asanyarray: views.as_array,
+    np.from_dlpack: lambda x, /: views.get_item(x, ...),
     np.ascontiguousarray: views.as_contiguous,
     np.reshape: lambda a, /, shape: views.reshape(a, shape),
     np.transpose: lambda a, axes=None: views.transpose(a, axes),
@@ -69,6 +71,8 @@ FUNCTIONS: dict[Function, Function] = {
     np.empty_like: partial(views.like, np.empty),
     np.full_like: partial(views.like, np.full),
 }
+#: These take other libraries' GPU arrays too.
+_CONVERSIONS = frozenset((np.array, np.asarray, np.asanyarray, np.from_dlpack))
 #: What `record` gives when NumPy must take the call.
 DECLINED = object()
 _SILENT = frozenset(("ignore", "warn"))
@@ -108,6 +112,8 @@ def record_function(function: Function, args: Sequence[Any], kwargs: dict[str, A
 
 
 def call_function(function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    if function in _CONVERSIONS and args and is_gpu_array(args[0]):
+        args = (borrowed(args[0]), *args[1:])
     result = record_function(function, args, kwargs)
     return fall_back(name_of(function), function, args, kwargs) if result is DECLINED else result
 

@@ -9,6 +9,7 @@ import numpy as np
 from gpuloom import _session
 from gpuloom._lazy import limits
 from gpuloom._lazy.evaluation import compute, lock
+from gpuloom._lazy.gpu_arrays import on_host
 from gpuloom._lazy.handle import Handle, expose, layout_of, new_handle
 from gpuloom._lazy.storage import owns_alone, storage_over
 
@@ -75,9 +76,10 @@ def fall_back(name: str, function: Callable[..., Any], args: Sequence[Any], kwar
     lazy = lazy_arrays_in((*args, *kwargs.values()))
     if not lazy:
         return adopt(function(*args, **kwargs))
-    crossing = Crossing(lazy)
-    count(name, lazy)
-    return adopt(crossing.wrap(function(*crossing.unwrap(tuple(args)), **crossing.unwrap(kwargs))))
+    with on_host(lazy):
+        crossing = Crossing(lazy)
+        count(name, lazy)
+        return adopt(crossing.wrap(function(*crossing.unwrap(tuple(args)), **crossing.unwrap(kwargs))))
 
 
 def made_real(item: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import weakref
 from typing import Any, ClassVar
 
@@ -92,6 +93,10 @@ def capture(array: Any, can_wait: bool = False) -> View:
         storage = array._storage
         if not storage.is_shared:
             return View(storage.value, array._layout if storage.value.vector is None else layout_of(array))
+        if storage.vector().is_lent:
+            value = Value.holding(dataclasses.replace(storage.vector()))
+            value.volatile = True
+            return View(value, layout_of(array))
         array = peek(array)
     if type(array) is not np.ndarray or array.dtype not in SCALAR_OF_DTYPE or array.ndim > limits.MAX_RANK:
         raise Unfusable

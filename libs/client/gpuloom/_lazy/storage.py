@@ -54,9 +54,9 @@ class Storage:
     @property
     def is_shared(self) -> bool:
         vector = self.value.vector
-        return self.pinned or (
-            vector is not None and vector.host is not None and _holders(vector.host) > _ONLY_OURS
-        )
+        if self.pinned or vector is None:
+            return self.pinned
+        return vector.is_lent or (vector.host is not None and _holders(vector.host) > _ONLY_OURS)
 
     @property
     def is_remote(self) -> bool:
@@ -70,7 +70,8 @@ class Storage:
 
     def stays_remote(self) -> bool:
         """Whether one more small access, such as to a grid's edge, should go to the executor."""
-        self.vector()
+        if self.vector().is_lent:
+            return True
         self.remote_accesses += 1
         return self.is_remote and self.remote_accesses <= limits.MAX_REMOTE_ACCESSES
 
@@ -96,10 +97,11 @@ class Storage:
         return np.ndarray(layout.shape, flat.dtype, flat, layout.offset * size, strides)
 
     def expose(self, layout: Layout) -> NDArray[Any]:
-        """A real view that other code may keep and write to."""
+        """A real view that other code may keep and write to; a read-only copy of memory lent on a GPU."""
         vector = self.before_write()
         real = self.peek(layout)
-        vector.resident = None
+        if not vector.is_lent:
+            vector.resident = None
         return real
 
     def layout_of(self, real: NDArray[Any]) -> Layout | None:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuloom._gpu import gpu_buffer
 from gpuloom._lazy import elementwise, limits
 from gpuloom._lazy.fallback import adopt
 from gpuloom._lazy.handle import (
@@ -47,7 +48,9 @@ def get_item(a: Handle, key: Any) -> Any:
     layout = _indexed(a, key)
     if layout.shape or (type(key) is tuple and any(item is Ellipsis for item in key)):
         return view_of(a, layout)
-    return a._storage.vector().fetch()[layout.offset]
+    vector = a._storage.vector()
+    buffer = gpu_buffer(vector) if vector.host is None and a._storage.stays_remote() else None
+    return (vector.fetch() if buffer is None else buffer)[layout.offset]
 
 
 def set_item(a: Handle, key: Any, source: Any) -> None:
@@ -65,6 +68,8 @@ def set_item(a: Handle, key: Any, source: Any) -> None:
     target = new_handle(a._storage, layout, a._writeable)
     if layout.size >= limits.min_elements or (layout.size > 1 and a._storage.stays_remote()):
         elementwise.assign(target, source)
+    elif a._storage.vector().is_lent:
+        raise Unfusable
     else:
         expose(a)[key] = peek(source) if isinstance(source, Handle) else source
 

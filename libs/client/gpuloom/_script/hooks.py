@@ -1,6 +1,7 @@
 """What rewritten code calls, once NumPy is loaded."""
 
 import operator
+import sys
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable
 from functools import partial
@@ -24,6 +25,9 @@ _HOLDERS = frozenset((list, tuple, dict, set, str, deque, defaultdict, OrderedDi
 _KNOWN_CONTAINERS = _HOLDERS | {LazyArray, np.ndarray, WeakValueDictionary}
 #: These only pass their arguments on, ask the array itself, or watch how long that very object lives.
 _TRANSPARENT_MODULES = frozenset(("copy", "itertools", "weakref", "_weakref", "gpuloom"))
+#: A script that imports gpuloom may share GPU memory with these. Any other expects NumPy's host memory.
+_GPU_LIBRARIES = frozenset(("cupy", "torch"))
+_GPU_CONVERSIONS = frozenset(("asarray", "as_tensor", "from_dlpack"))
 _EMPTY = np.empty(0)
 _call = operator.call
 
@@ -49,7 +53,10 @@ def _takes_lazy_arrays(function: Any) -> bool:
     if type(function) is BuiltinFunctionType and type(function.__self__) in (*_HOLDERS, np.ufunc):
         return True
     module = getattr(function, "__module__", None)
-    return isinstance(module, str) and module.partition(".")[0] in _TRANSPARENT_MODULES
+    package = module.partition(".")[0] if isinstance(module, str) else ""
+    if package in _GPU_LIBRARIES and "gpuloom.numpy" in sys.modules:
+        return getattr(function, "__name__", "") in _GPU_CONVERSIONS
+    return package in _TRANSPARENT_MODULES
 
 
 def prepare(function: Any, /, *args: Any, **kwargs: Any) -> Callable[[], Any]:

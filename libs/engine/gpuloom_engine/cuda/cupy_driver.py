@@ -4,6 +4,7 @@ import ctypes
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import Any
 
 import cupy
@@ -102,7 +103,8 @@ class CupyDriver:
 
     def to_dlpack(self, array: Any, **options: Any) -> Any:
         with _on(self._ordinal):
-            return cupy.asarray(array).__dlpack__(**options)
+            plain = SimpleNamespace(__cuda_array_interface__=array.__cuda_array_interface__, owner=array)
+            return cupy.asarray(plain).__dlpack__(**options)
 
     def from_dlpack(self, array: Any) -> Any:
         with _on(self._ordinal), cupy.cuda.Stream.null:
