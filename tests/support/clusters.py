@@ -6,8 +6,10 @@ import sys
 import time
 from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
+from unittest import mock
 
 from gpuloom.v1 import executor_pb2, executor_pb2_grpc
+from gpuloom_engine.cuda import discovery
 from gpuloom_executor import service as executor
 from gpuloom_ir import build
 from gpuloom_ir.nodes import Program
@@ -53,22 +55,25 @@ def usage(executor_address):
 
 
 @contextmanager
-def cluster_here(state):
-    """A scheduler and an executor in this process. Heartbeats are frequent, so that tests wait little."""
+def cluster_here(state, gpus=()):
+    """A scheduler, and an executor with these GPUs, in this process. Heartbeats are frequent."""
     database = sqlite_url(state)
     with ExitStack() as stack:
         ledger = stack.enter_context(scheduler.start(database=None, executor_timeout_s=3))
 
-        def add_executor(name):
-            return stack.enter_context(
-                executor.start(listen="127.0.0.1:0", database=database, scheduler=ledger.address, name=name)
-            )
+        def add_executor(name, gpus=()):
+            with mock.patch.object(discovery, "find_gpus", lambda: discovery.Found(tuple(gpus))):
+                return stack.enter_context(
+                    executor.start(
+                        listen="127.0.0.1:0", database=database, scheduler=ledger.address, name=name
+                    )
+                )
 
         yield SimpleNamespace(
             address=ledger.address,
             database=database,
             scheduler=ledger,
-            executor=add_executor("first"),
+            executor=add_executor("first", gpus),
             add_executor=add_executor,
         )
 

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import closing
 from dataclasses import asdict
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +19,19 @@ from gpuloom._cluster.jobs import Job, JobState, read_job
 from gpuloom._cluster.scheduler import Scheduler
 from gpuloom.v1 import common_pb2, scheduler_pb2
 from gpuloom_cli.text import printable
+from gpuloom_perf.readings import GpuEvent, GpuReading
 from gpuloom_rpc.errors import FailedPreconditionError
+from gpuloom_rpc.records import from_message
 
 _UNLIMITED_WIDTH = 100_000
+_EVENT_NAMES = {
+    "application_xid": "Xid {xid} (application)",
+    "hardware_xid": "Xid {xid} (hardware)",
+    "corrected_ecc": "corrected ECC error",
+    "uncorrected_ecc": "uncorrected ECC error",
+    "lost": "lost by the driver",
+    "cuda_failure": "CUDA failure",
+}
 
 
 def show_status(cluster: str | None, state: Path | None, *, as_json: bool) -> None:
@@ -33,8 +44,15 @@ def show_status(cluster: str | None, state: Path | None, *, as_json: bool) -> No
         print(json.dumps({"cluster": scheduler.address, "nodes": nodes, "jobs": jobs}, indent=2))
         return
     print(f"Cluster at {scheduler.address}: {running:,} running, {queued:,} queued")
-    headings = ("NODE", "STATE", "DEVICES", "FREE CPU", "FREE MEMORY", "FREE GPU", "EXECUTOR")
+    headings: Sequence[str] = ("NODE", "STATE", "DEVICES", "FREE CPU", "FREE MEMORY", "FREE GPU", "EXECUTOR")
     _print_table(headings, map(_node_row, nodes), "No executor has joined.")
+    if gpus := [(node["name"], gpu) for node in nodes for gpu in node["gpus"]]:
+        print()
+        headings = ("NODE", "GPU", "MODEL", "UNRESERVED", "BUSY", "MEMORY USED", "TEMPERATURE", "POWER")
+        _print_table(headings, (_gpu_row(*each) for each in gpus), "")
+    if events := [_event_row(name, gpu, event) for name, gpu in gpus for event in gpu["events"]]:
+        print()
+        _print_table(("NOTICED", "NODE", "GPU", "EVENT"), sorted(events), "")
 
 
 def show_jobs(cluster: str | None, state: Path | None, *, include_ended: bool, as_json: bool) -> None:
@@ -56,6 +74,7 @@ def _connect(cluster: str | None, state: Path | None) -> Scheduler:
 
 def _node_record(status: scheduler_pb2.NodeStatus) -> dict[str, Any]:
     node = status.node
+    gpus = [device for device in node.devices if device.spec.kind == common_pb2.DEVICE_KIND_GPU]
     return {
         "name": node.name,
         "up": status.up,
@@ -72,10 +91,52 @@ def _node_record(status: scheduler_pb2.NodeStatus) -> dict[str, Any]:
             }
             for device in node.devices
         ],
-        "gpus": [
-            {"free_share": gpu.free_share, "free_memory_mib": gpu.free_memory_mib} for gpu in status.gpus
+        "gpus": [_gpu_record(*each) for each in zip(gpus, status.gpus, strict=True)],
+    }
+
+
+def _gpu_record(device: common_pb2.Device, status: scheduler_pb2.GpuStatus) -> dict[str, Any]:
+    events = [from_message(event, GpuEvent) for event in status.events]
+    return {
+        "index": device.index,
+        "model": device.spec.model,
+        "uuid": device.uuid or None,
+        "memory_mib": device.memory_mib,
+        "power_limit_w": device.spec.tdp_w or None,
+        "free_share": status.free_share,
+        "free_memory_mib": status.free_memory_mib,
+        **asdict(from_message(status.reading, GpuReading)),
+        "events": [
+            asdict(event) | {"notice_time": datetime.fromtimestamp(event.notice_time, UTC).isoformat()}
+            for event in events
         ],
     }
+
+
+def _gpu_row(node: str, gpu: dict[str, Any]) -> Sequence[str]:
+    def shown(name: str, form: str, unit: float = 1) -> str:
+        return "" if gpu[name] is None else form.format(gpu[name] / unit)
+
+    return (
+        node,
+        str(gpu["index"]),
+        gpu["model"],
+        f"{gpu['free_memory_mib'] / 1024:.1f} of {gpu['memory_mib'] / 1024:.1f} GiB",
+        shown("utilization", "{:.0%}"),
+        shown("used_memory_mib", "{:.1f} GiB", 1024),
+        shown("temperature_c", "{:.0f} C"),
+        shown("power_w", "{:.0f}" + shown("power_limit_w", " of {:.0f}") + " W"),
+    )
+
+
+def _event_row(node: str, gpu: dict[str, Any], event: dict[str, Any]) -> tuple[str, ...]:
+    name = _EVENT_NAMES.get(event["kind"], "unknown").format(xid=event["xid"])
+    return (
+        f"{datetime.fromisoformat(event['notice_time']).astimezone():%Y-%m-%d %H:%M:%S}",
+        node,
+        str(gpu["index"]),
+        name if event["count"] == 1 else f"{name} x{event['count']:,}",
+    )
 
 
 def _node_row(node: dict[str, Any]) -> Sequence[str]:

@@ -14,6 +14,7 @@ class Device:
     index: int = 0
     memory_mib: int = 0
     """Zero means unknown: such a GPU takes shares, but no request for a number of MiB."""
+    uuid: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +51,9 @@ class Demand:
     @property
     def gpu_memory_milli(self) -> int:
         return 0 if self.gpu_memory_mib else self.gpu_milli
+
+    def memory_mib_on(self, gpu: Device) -> int:
+        return self.gpu_memory_mib or self.gpu_milli * gpu.memory_mib // WHOLE
 
 
 @dataclass(frozen=True, slots=True)

@@ -64,13 +64,39 @@ def place_lease(
             options.append((time_us(held.device.spec), -1, held.placement))
         if not (node.executor_address and _host_fits(state, demand)):
             continue
-        devices = [gpus[0] for gpus in _gpu_options(state, demand)]
+        devices = _lease_gpus(state, demand)
         if node.cpu and demand.allows_device(node.cpu):
             devices.append(node.cpu)
         for device in devices:
             placement = Placement(node.name, () if device is node.cpu else (device.index,))
             options.append((time_us(device.spec) + _move_us(held, placement), state.replicas, placement))
     return min(options, key=lambda option: option[:2])[2] if options else None
+
+
+def why_no_gpu(
+    nodes: Collection[NodeState], demand: Demand, time_us: PredictedTime, cpu: DeviceSpec
+) -> str | None:
+    """If GPUs would beat this CPU but none has room for the lease, why not."""
+    faster = [
+        (state, gpu)
+        for state in nodes
+        if demand.gpu_count and state.up and state.node.executor_address and demand.allows_node(state.node)
+        for gpu in state.node.gpus
+        if demand.allows_device(gpu) and time_us(gpu.spec) < time_us(cpu)
+    ]
+    if not faster or any(state.fits_gpu(demand, gpu) for state, gpu in faster):
+        return None
+    if all(demand.gpu_memory_mib > gpu.memory_mib for _, gpu in faster):
+        return "too large for any GPU"
+    return "the GPUs are full"
+
+
+def _lease_gpus(state: NodeState, demand: Demand) -> list[Device]:
+    """Leases of memory alone grow, and compete for compute, so they try the emptiest GPU first."""
+    if demand.gpu_milli or not demand.gpu_count:
+        return [gpus[0] for gpus in _gpu_options(state, demand)]
+    fitting = [gpu for gpu in state.node.gpus if demand.allows_device(gpu) and state.fits_gpu(demand, gpu)]
+    return sorted(fitting, key=lambda gpu: (-state.free_gpu_milli(gpu), -state.free_gpu_memory_mib(gpu)))
 
 
 def _move_us(held: Residence | None, to: Placement) -> float:

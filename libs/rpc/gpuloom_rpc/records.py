@@ -1,6 +1,7 @@
 """Flat dataclasses to and from the protobuf messages that have the same field names.
 
-An enum field holds the lower-case end of its value's name: `DEVICE_KIND_CPU` is "cpu".
+An enum field holds the lower-case end of its value's name: `DEVICE_KIND_CPU` is "cpu". A timestamp is
+seconds since the Unix epoch, and a field that can be unset is None when it is.
 """
 
 from functools import cache
@@ -8,6 +9,7 @@ from typing import Any, TypeVar
 
 from google.protobuf.descriptor import Descriptor
 from google.protobuf.message import Message
+from google.protobuf.timestamp_pb2 import Timestamp
 
 Record = TypeVar("Record")
 M = TypeVar("M", bound=Message)
@@ -24,20 +26,38 @@ def _enum_words(message: Descriptor) -> dict[str, dict[int, str]]:
     return words
 
 
+@cache
+def _may_be_unset(message: Descriptor) -> dict[str, bool]:
+    """For each such field, whether it is a timestamp."""
+    return {field.name: field.message_type is not None for field in message.fields if field.has_presence}
+
+
+def timestamp(unix_s: float | None) -> Timestamp | None:
+    return None if unix_s is None else Timestamp(seconds=int(unix_s), nanos=int(unix_s % 1 * 1e9))
+
+
 def to_message(record: object, message_type: type[M]) -> M:
-    values = {}
+    values: dict[str, Any] = {}
     descriptor: Any = message_type.DESCRIPTOR
     for name, words in _enum_words(descriptor).items():
         value = getattr(record, name)
         values[name] = next(number for number, word in words.items() if word == value) if words else value
+    for name, is_timestamp in _may_be_unset(descriptor).items():
+        if is_timestamp:
+            values[name] = timestamp(values[name])
     return message_type(**values)
 
 
 def from_message(message: Message, record_type: type[Record]) -> Record:
     """An enum number that this version does not know reads as "unspecified"."""
-    values = {}
+    values: dict[str, Any] = {}
     descriptor: Any = message.DESCRIPTOR
     for name, words in _enum_words(descriptor).items():
         value = getattr(message, name)
         values[name] = words.get(value, words[0]) if words else value
+    for name, is_timestamp in _may_be_unset(descriptor).items():
+        if not message.HasField(name):
+            values[name] = None
+        elif is_timestamp:
+            values[name] = values[name].seconds + values[name].nanos / 1e9
     return record_type(**values)

@@ -1,4 +1,8 @@
-"""Telemetry: one sample for each measured kernel launch."""
+"""Telemetry: one sample for each measured kernel launch.
+
+Samples from a shared GPU say more of its other users than of the kernel, so they are kept apart: they are
+not counted, not read unless asked for, and never push the others out.
+"""
 
 import time
 from collections.abc import Mapping, Sequence
@@ -23,6 +27,8 @@ class Sample:
     power_w: float | None = None
     node: str = ""
     recorded_at: float = field(default_factory=time.time)
+    shared: bool = False
+    """Another lease or process was on the same GPU."""
 
 
 _COLUMNS = [column.name for column in fields(Sample)]
@@ -38,11 +44,13 @@ def add_samples(database: Database, batch: Sequence[Sample]) -> None:
             connection.execute(samples.insert(), rows)
 
 
-def newest_samples(database: Database, device_model: str, limit: int) -> dict[int, Sample]:
+def newest_samples(
+    database: Database, device_model: str, limit: int, *, shared: bool = False
+) -> dict[int, Sample]:
     """The last `limit` samples of a device model by id, oldest first."""
     query = (
         sa.select(samples.c.id, *(samples.c[name] for name in _COLUMNS))
-        .where(samples.c.device_model == device_model)
+        .where(samples.c.device_model == device_model, samples.c.shared == shared)
         .order_by(samples.c.id.desc())
         .limit(limit)
     )
@@ -52,20 +60,23 @@ def newest_samples(database: Database, device_model: str, limit: int) -> dict[in
 
 def count_samples(database: Database) -> dict[str, int]:
     """How many samples each device model has."""
-    query = sa.select(samples.c.device_model, sa.func.count()).group_by(samples.c.device_model)
+    model = samples.c.device_model
+    query = sa.select(model, sa.func.count()).where(~samples.c.shared).group_by(model)
     with database.read() as connection:
         return dict(connection.execute(query).all())
 
 
 def count_samples_after(database: Database, device_model: str, sample_id: int) -> int:
-    query = sa.select(sa.func.count()).where(samples.c.device_model == device_model, samples.c.id > sample_id)
+    query = sa.select(sa.func.count()).where(
+        samples.c.device_model == device_model, samples.c.id > sample_id, ~samples.c.shared
+    )
     with database.read() as connection:
         return connection.execute(query).scalar_one()
 
 
-def trim_samples(database: Database, device_model: str, keep: int) -> None:
+def trim_samples(database: Database, device_model: str, keep: int, *, shared: bool = False) -> None:
     """Delete all but the last `keep` samples of a device model."""
-    ours = samples.c.device_model == device_model
+    ours = sa.and_(samples.c.device_model == device_model, samples.c.shared == shared)
     newest_to_go = sa.select(samples.c.id).where(ours).order_by(samples.c.id.desc()).offset(keep).limit(1)
     with database.write() as connection:
         connection.execute(samples.delete().where(ours, samples.c.id <= newest_to_go.scalar_subquery()))

@@ -58,6 +58,7 @@ samples = sa.Table(
     sa.Column("features", sa.JSON, nullable=False),
     sa.Column("time_us", sa.Double, nullable=False),
     sa.Column("power_w", sa.Double),
+    sa.Column("shared", sa.Boolean, nullable=False),
     sa.Index(None, "device_model", "id"),
     # Models remember the last id that they saw, so an id is never used twice.
     sqlite_autoincrement=True,

@@ -9,8 +9,10 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from gpuloom_ir.errors import IRError
@@ -18,19 +20,48 @@ from gpuloom_ir.errors import IRError
 _SEED = os.urandom(16)
 
 
+@dataclass(eq=False, slots=True)
+class Copies:
+    """A flat array in the machine's memory, in a GPU's, or in both.
+
+    An executor adds the copy that it needs, and sets one that a write puts out of date to None.
+    """
+
+    host: NDArray[Any] | None = None
+    #: A buffer of the engine's CUDA back end.
+    device: Any = None
+    ndim = 1
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        dtype: np.dtype[Any] = self._either.dtype
+        return dtype
+
+    @property
+    def nbytes(self) -> int:
+        return len(self) * self.dtype.itemsize
+
+    def __len__(self) -> int:
+        return len(self._either)
+
+    @property
+    def _either(self) -> Any:
+        return self.device if self.host is None else self.host
+
+
 class Loan:
     def __init__(self) -> None:
         self.token = os.urandom(16)
-        self.arrays: list[NDArray[Any]] = []
+        self.arrays: list[Copies] = []
         #: The lender has given up and is waiting for the borrower to stop.
         self.recalled = False
         self._in_use = threading.Lock()
 
-    def add(self, array: NDArray[Any]) -> int:
+    def add(self, array: Copies) -> int:
         self.arrays.append(array)
         return len(self.arrays) - 1
 
-    def get(self, position: int) -> NDArray[Any]:
+    def get(self, position: int) -> Copies:
         if position >= len(self.arrays):
             raise IRError(f"the loan has no array {position}")
         return self.arrays[position]

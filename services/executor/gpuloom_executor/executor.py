@@ -1,18 +1,21 @@
 """What the executor does, with no gRPC in it."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from gpuloom_engine.execute import Execution, Target, execute
+from gpuloom_engine.errors import DeviceError
+from gpuloom_engine.execute import Target
 from gpuloom_engine.plan import Plan
-from gpuloom_executor.devices import Backend
+from gpuloom_executor.devices import Backend, Ran, send
 from gpuloom_executor.membership import Membership
 from gpuloom_executor.sessions import Session, Sessions
 from gpuloom_executor.telemetry import Telemetry
 from gpuloom_ir.types import Vec
-from gpuloom_rpc.errors import InvalidArgumentError
+from gpuloom_rpc.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError
 
 
 class Executor:
@@ -30,12 +33,18 @@ class Executor:
         if (kind, index) not in self._backends:
             present = ", ".join(f"{kind} {index}" for kind, index in self._backends)
             raise InvalidArgumentError(f"the executor has no device {kind} {index}; it has {present}")
-        self._membership.check_lease(lease_id)
-        return self.sessions.open(lease_id, self._backends[kind, index])
+        memory_mib = self._membership.check_lease(lease_id, kind, index)
+        resize = partial(self._membership.resize_lease, lease_id)
+        return self.sessions.open(lease_id, self._backends[kind, index].open(lease_id, memory_mib, resize))
 
     def upload(self, session: Session, length: int, dtype: np.dtype[Any], chunks: Iterable[bytes]) -> int:
         session.check_room(1)
-        return session.store(session.backend.receive(length, dtype, chunks))
+        with self._ending_on_loss(session):
+            return session.store(session.workspace.receive(length, dtype, chunks))
+
+    def download(self, session: Session, handle: int) -> Iterator[bytes]:
+        with self._ending_on_loss(session):
+            yield from send(session.get(handle))
 
     def run(
         self,
@@ -44,11 +53,21 @@ class Executor:
         args: Sequence[Any],
         into: Target | None,
         cancelled: Callable[[], bool],
-    ) -> Execution:
+    ) -> Ran:
         """Raises IRError, MemoryError and Cancelled."""
         vectors = sum(isinstance(output.type, Vec) for output in plan.program.outputs)
         session.check_room(vectors - (into is not None))
-        backend = session.backend
-        execution = execute(plan, args, backend.for_run(), into, cancelled)
-        self._telemetry.record(self._membership.node_name, backend.spec, plan, args, execution.kernel_us)
-        return execution
+        with self._ending_on_loss(session):
+            ran = session.workspace.run(plan, args, into, cancelled)
+        self._telemetry.record(self._membership.node_name, plan, args, ran)
+        return ran
+
+    @contextmanager
+    def _ending_on_loss(self, session: Session) -> Iterator[None]:
+        """Its client can then start afresh, from the copies that it has."""
+        try:
+            yield
+        except DeviceError as error:
+            reason = f"the GPU failed, and took the session's arrays with it: {error}"
+            self.sessions.end(session, FailedPreconditionError(reason))
+            raise NotFoundError(reason) from None

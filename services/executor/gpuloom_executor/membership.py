@@ -6,15 +6,20 @@ import socket
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from gpuloom.v1 import common_pb2, scheduler_pb2, scheduler_pb2_grpc
 from gpuloom_executor.devices import Backend
 from gpuloom_executor.memory import total_bytes
 from gpuloom_executor.sessions import Sessions
+from gpuloom_perf.readings import GpuReport
 from gpuloom_rpc.addresses import UNIX
 from gpuloom_rpc.channels import call, open_channel
 from gpuloom_rpc.errors import AlreadyExistsError, FailedPreconditionError, GpuloomError, NotFoundError
 from gpuloom_rpc.records import to_message
+
+if TYPE_CHECKING:
+    from gpuloom_executor.gpu.monitor import Monitor
 
 _RETRY_INTERVAL_S = 0.25
 _TIMEOUT_S = 5.0
@@ -24,11 +29,17 @@ log = logging.getLogger(__name__)
 
 class Membership:
     def __init__(
-        self, scheduler: str, name: str | None, backends: Sequence[Backend], sessions: Sessions
+        self,
+        scheduler: str,
+        name: str | None,
+        backends: Sequence[Backend],
+        monitors: "Sequence[Monitor]",
+        sessions: Sessions,
     ) -> None:
         self._scheduler_address = scheduler
         self._channel = open_channel(scheduler)
         self._scheduler = scheduler_pb2_grpc.SchedulerServiceStub(self._channel)
+        self._monitors = monitors
         self._sessions = sessions
         self._id = os.urandom(16).hex()
         self._may_rename = name is None
@@ -61,12 +72,30 @@ class Membership:
             self._interval_s = None
         self._channel.close()
 
-    def check_lease(self, lease_id: str) -> None:
-        """Raise unless the scheduler says that the lease is running on this executor."""
+    def check_lease(self, lease_id: str, kind: str, index: int) -> int:
+        """The lease's GPU memory in MiB. Raises unless the scheduler says that it runs on this device."""
         with suppress(NotFoundError):
-            if not self._ended([lease_id], retry_s=2.0):
-                return
+            reply = self._heartbeat([lease_id], (), retry_s=2.0)
+            if not reply.ended_lease_ids:
+                gpu = next(iter(reply.gpu_leases), None)
+                held = "cpu 0" if gpu is None else f"gpu {gpu.index}"
+                if held != f"{kind} {index}":
+                    raise FailedPreconditionError(f"lease {lease_id} holds {held}, not {kind} {index}")
+                return 0 if gpu is None else gpu.memory_mib
         raise FailedPreconditionError(f"lease {lease_id[:80]!r} is not running on node {self.node_name}")
+
+    def resize_lease(self, lease_id: str, wanted_mib: int, least_mib: int) -> int | None:
+        """The GPU memory that the lease holds afterwards. None if the scheduler does not say."""
+        request = scheduler_pb2.ResizeLeaseRequest(
+            executor_id=self._id, lease_id=lease_id, gpu_memory_mib=wanted_mib, min_gpu_memory_mib=least_mib
+        )
+        # While heartbeats fail, runs do not each wait for the scheduler too.
+        if self._failure is None and not self._stopped.is_set():
+            with suppress(GpuloomError):
+                return call(
+                    self._scheduler.ResizeLease, request, timeout_s=_TIMEOUT_S, retry_s=0
+                ).gpu_memory_mib
+        return None
 
     def _keep(self) -> None:
         while not self._stopped.wait(self._interval_s or _RETRY_INTERVAL_S):
@@ -76,7 +105,7 @@ class Membership:
         try:
             if self._interval_s is not None:
                 try:
-                    self._end_sessions_without_lease()
+                    self._report()
                 except NotFoundError:
                     self._interval_s = None
             if self._interval_s is None:
@@ -104,17 +133,31 @@ class Membership:
             self._interval_s = reply.heartbeat_interval_s
             log.info("registered as %s with the scheduler at %s", self.node_name, self._scheduler_address)
 
-    def _end_sessions_without_lease(self) -> None:
+    def _report(self) -> None:
+        """Send the GPUs' news, and end the sessions whose leases have ended."""
         sessions = self._sessions.all()
-        ended = self._ended(sorted({session.lease_id for session in sessions}), retry_s=0)
+        reports = [monitor.report() for monitor in self._monitors]
+        reply = self._heartbeat(sorted({session.lease_id for session in sessions}), reports, retry_s=0)
+        for monitor, report in zip(self._monitors, reports, strict=True):
+            monitor.acknowledge(report)
         for session in sessions:
-            if session.lease_id in ended:
+            if session.lease_id in reply.ended_lease_ids:
                 self._sessions.end(session, FailedPreconditionError(f"lease {session.lease_id} has ended"))
 
-    def _ended(self, lease_ids: Sequence[str], *, retry_s: float) -> set[str]:
-        request = scheduler_pb2.HeartbeatRequest(executor_id=self._id, lease_ids=lease_ids)
-        reply = call(self._scheduler.Heartbeat, request, timeout_s=_TIMEOUT_S, retry_s=retry_s)
-        return set(reply.ended_lease_ids)
+    def _heartbeat(
+        self, lease_ids: Sequence[str], reports: Sequence[GpuReport], *, retry_s: float
+    ) -> scheduler_pb2.HeartbeatResponse:
+        gpus = map(_write_report, reports)
+        request = scheduler_pb2.HeartbeatRequest(executor_id=self._id, lease_ids=lease_ids, gpus=gpus)
+        return call(self._scheduler.Heartbeat, request, timeout_s=_TIMEOUT_S, retry_s=retry_s)
+
+
+def _write_report(report: GpuReport) -> scheduler_pb2.GpuReport:
+    return scheduler_pb2.GpuReport(
+        index=report.index,
+        reading=to_message(report.reading, scheduler_pb2.GpuReading) if report.reading else None,
+        events=[to_message(event, scheduler_pb2.GpuEvent) for event in report.events],
+    )
 
 
 def _describe(name: str, backends: Sequence[Backend]) -> scheduler_pb2.NodeSpec:
@@ -127,6 +170,7 @@ def _describe(name: str, backends: Sequence[Backend]) -> scheduler_pb2.NodeSpec:
                 spec=to_message(backend.spec, common_pb2.DeviceSpec),
                 index=backend.index,
                 memory_mib=backend.memory_mib,
+                uuid=backend.uuid,
             )
             for backend in backends
         ],

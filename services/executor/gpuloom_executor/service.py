@@ -1,11 +1,14 @@
 """Puts the executor's parts together and serves them."""
 
 import ipaddress
+import logging
 import socket
 from contextlib import ExitStack, suppress
+from typing import TYPE_CHECKING
 
 from gpuloom.v1 import executor_pb2, executor_pb2_grpc
-from gpuloom_executor.devices import discover
+from gpuloom_engine.cuda import discovery
+from gpuloom_executor.devices import Backend, CpuBackend
 from gpuloom_executor.executor import Executor
 from gpuloom_executor.membership import Membership
 from gpuloom_executor.servicer import ExecutorServicer
@@ -15,8 +18,13 @@ from gpuloom_rpc.addresses import check_address
 from gpuloom_rpc.server import Server, check_listen, serve
 from gpuloom_store.schema import open_database
 
+if TYPE_CHECKING:
+    from gpuloom_executor.gpu.backend import GpuBackend
+
 # A session holds one thread for as long as it lasts, and its calls need another. Threads start on demand.
 _WORKERS = 2 * MAX_SESSIONS + 16
+
+log = logging.getLogger(__name__)
 
 
 def start(
@@ -36,10 +44,12 @@ def start(
     with ExitStack() as parts:
         store = open_database(database)
         parts.callback(store.close)
+        cpu, sessions = CpuBackend(), Sessions()
+        gpus = _start_gpus(cpu, parts)
+        backends: list[Backend] = [cpu, *gpus]
         telemetry = Telemetry(store)
         parts.callback(telemetry.stop)
-        backends, sessions = discover(), Sessions()
-        membership = Membership(scheduler, name, backends, sessions)
+        membership = Membership(scheduler, name, backends, [gpu.monitor for gpu in gpus], sessions)
         parts.callback(membership.leave)
         server = serve(
             ExecutorServicer(Executor(backends, sessions, membership, telemetry)),
@@ -52,6 +62,24 @@ def start(
         )
     membership.join(advertise or _reachable(server.address))
     return server
+
+
+def _start_gpus(cpu: CpuBackend, parts: ExitStack) -> "list[GpuBackend]":
+    """Whatever is wrong with a GPU or its libraries, the CPU is still offered."""
+    try:
+        found = discovery.find_gpus()
+        if found.reason:
+            log.info("%s: %s", "some GPUs are left out" if found.gpus else "no GPU", found.reason)
+        if not found.gpus:
+            return []
+        from gpuloom_executor.gpu.backend import Gpus
+
+        gpus = Gpus(found, cpu)
+    except Exception as error:
+        log.warning("offering only the CPU, since the GPUs could not be set up: %r", error)
+        return []
+    parts.callback(gpus.stop)
+    return gpus.backends
 
 
 def _reachable(address: str) -> str:

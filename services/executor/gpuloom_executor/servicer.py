@@ -18,7 +18,7 @@ from gpuloom_executor.sessions import Session
 from gpuloom_ir.errors import IRError
 from gpuloom_rpc.errors import CancelledError, InvalidArgumentError, ResourceExhaustedError
 from gpuloom_wire.arrays import decode_dtype, decode_scalar, encode_dtype, encode_scalar
-from gpuloom_wire.loans import Loan, borrow, process_token
+from gpuloom_wire.loans import Copies, Loan, borrow, process_token
 
 _KINDS = {common_pb2.DEVICE_KIND_CPU: "cpu", common_pb2.DEVICE_KIND_GPU: "gpu"}
 
@@ -61,8 +61,9 @@ class ExecutorServicer(executor_pb2_grpc.ExecutorServiceServicer):
         self, request: executor_pb2.DownloadRequest, context: grpc.ServicerContext
     ) -> Iterator[executor_pb2.DownloadResponse]:
         session = self._sessions.get(request.session_id)
-        for chunk in session.backend.send(session.get(request.handle)):
-            yield executor_pb2.DownloadResponse(data=chunk)
+        with _engine_errors():
+            for chunk in self._executor.download(session, request.handle):
+                yield executor_pb2.DownloadResponse(data=chunk)
 
     def Free(
         self, request: executor_pb2.FreeRequest, context: grpc.ServicerContext
@@ -108,13 +109,15 @@ class ExecutorServicer(executor_pb2_grpc.ExecutorServiceServicer):
             part = request.destination
             buffer = _buffer(part.array, session, loan)
             into = Target(buffer, part.offset, tuple(part.shape), tuple(part.strides))
-        execution = self._executor.run(session, plan, args, into, abandoned)
+        ran = self._executor.run(session, plan, args, into, abandoned)
         if abandoned():  # nobody would ever free the results
             raise Cancelled
         reply = executor_pb2.RunResponse(
-            kernel_time_us=execution.kernel_us, compile_time_us=execution.compile_us
+            kernel_time_us=ran.execution.kernel_us,
+            compile_time_us=ran.execution.compile_us,
+            cpu_reason=ran.cpu_reason,
         )
-        for value in execution.values:
+        for value in ran.execution.values:
             _put_result(value, reply.results.add(), session, loan)
         return reply
 
@@ -143,7 +146,7 @@ def _argument(position: int, value: executor_pb2.Value, session: Session, loan: 
         raise IRError(f"argument {position}: {error}") from None
 
 
-def _buffer(array: executor_pb2.Array, session: Session, loan: Loan | None) -> Any:
+def _buffer(array: executor_pb2.Array, session: Session, loan: Loan | None) -> Copies:
     match array.WhichOneof("place"):
         case "handle":
             return session.get(array.handle)

@@ -5,10 +5,10 @@ import os
 import threading
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
-from gpuloom_executor.devices import Backend
+from gpuloom_executor.devices import Workspace
 from gpuloom_rpc.errors import GpuloomError, NotFoundError, ResourceExhaustedError
+from gpuloom_wire.loans import Copies
 
 MAX_SESSIONS = 256
 #: For each session.
@@ -16,14 +16,14 @@ MAX_ARRAYS = 100_000
 
 
 class Session:
-    def __init__(self, lease_id: str, backend: Backend) -> None:
+    def __init__(self, lease_id: str, workspace: Workspace) -> None:
         self.id = os.urandom(16).hex()
         self.lease_id = lease_id
-        self.backend = backend
+        self.workspace = workspace
         self.ended = threading.Event()
         #: Why the executor ended it; None if the client left.
         self.failure: GpuloomError | None = None
-        self._buffers: dict[int, Any] = {}
+        self._buffers: dict[int, Copies] = {}
         self._handles = itertools.count(1)
         self._lock = threading.Lock()
 
@@ -32,7 +32,7 @@ class Session:
         if len(self._buffers) + arrays > MAX_ARRAYS:
             raise ResourceExhaustedError(f"a session holds at most {MAX_ARRAYS:,} arrays; free some first")
 
-    def store(self, buffer: Any) -> int:
+    def store(self, buffer: Copies) -> int:
         with self._lock:
             if self.ended.is_set():
                 raise NotFoundError("the session has ended")
@@ -40,7 +40,7 @@ class Session:
             self._buffers[handle] = buffer
             return handle
 
-    def get(self, handle: int) -> Any:
+    def get(self, handle: int) -> Copies:
         buffer = self._buffers.get(handle)
         if buffer is None:
             raise NotFoundError(f"the session has no array with handle {handle}")
@@ -60,6 +60,7 @@ class Session:
             self.failure = failure
             self.ended.set()
             self._buffers.clear()
+        self.workspace.close()
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,13 +75,15 @@ class Sessions:
         self._open: dict[str, Session] = {}
         self._lock = threading.Lock()
 
-    def open(self, lease_id: str, backend: Backend) -> Session:
-        session = Session(lease_id, backend)
+    def open(self, lease_id: str, workspace: Workspace) -> Session:
+        """The workspace is closed when the session ends, or at once if there is no room for one."""
+        session = Session(lease_id, workspace)
         with self._lock:
-            if len(self._open) >= MAX_SESSIONS:
-                raise ResourceExhaustedError(f"the executor already has its limit of {MAX_SESSIONS} sessions")
-            self._open[session.id] = session
-        return session
+            if len(self._open) < MAX_SESSIONS:
+                self._open[session.id] = session
+                return session
+        workspace.close()
+        raise ResourceExhaustedError(f"the executor already has its limit of {MAX_SESSIONS} sessions")
 
     def get(self, session_id: str) -> Session:
         session = self._open.get(session_id)

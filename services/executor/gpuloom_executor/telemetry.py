@@ -7,18 +7,22 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gpuloom_engine.features import count
 from gpuloom_engine.kernel import Kernel
 from gpuloom_engine.plan import Plan
+from gpuloom_executor.devices import Ran
 from gpuloom_perf.devices import DeviceSpec
 from gpuloom_rpc.errors import GpuloomError
 from gpuloom_rpc.periodic import Periodic
 from gpuloom_store.database import Database
 from gpuloom_store.samples import Sample, add_samples
+
+if TYPE_CHECKING:
+    from gpuloom_executor.gpu.meter import Meter, Span
 
 #: While the store is away or slow, the oldest runs beyond this many are dropped.
 MAX_BUFFERED_RUNS = 10_000
@@ -35,6 +39,7 @@ class _Run:
     plan: Plan
     args: list[Any]
     kernel_us: Sequence[float]
+    metered: "tuple[Meter, Span] | None"
     recorded_at: float
 
 
@@ -45,12 +50,12 @@ class Telemetry:
         self._unwritten: list[Sample] = []
         self._writer = Periodic("gpuloom-telemetry", _FLUSH_INTERVAL_S, self._flush)
 
-    def record(
-        self, node: str, device: DeviceSpec, plan: Plan, args: Sequence[Any], kernel_us: Sequence[float]
-    ) -> None:
+    def record(self, node: str, plan: Plan, args: Sequence[Any], ran: Ran) -> None:
         # Features need only an array's length, and the array must be free to go.
         sizes = [arg if isinstance(arg, np.generic) else range(len(arg)) for arg in args]
-        self._runs.append(_Run(node, device, plan, sizes, kernel_us, time.time()))
+        self._runs.append(
+            _Run(node, ran.device, plan, sizes, ran.execution.kernel_us, ran.metered, time.time())
+        )
 
     def stop(self) -> None:
         self._writer.stop()
@@ -75,7 +80,12 @@ class Telemetry:
 
 
 def _samples(run: _Run) -> Iterator[Sample]:
-    measured = zip(run.plan.launches, count(run.plan, run.args), run.kernel_us, strict=True)
+    measured = list(zip(run.plan.launches, count(run.plan, run.args), run.kernel_us, strict=True))
+    shared, power_w, longest_us = False, None, 0.0
+    if run.metered is not None and measured:
+        meter, span = run.metered
+        launch, features, longest_us = max(measured, key=lambda each: each[2])
+        shared, power_w = meter.judge(span, (launch.kernel, features), longest_us)
     for launch, features, time_us in measured:
         if time_us > 0:
             yield Sample(
@@ -83,8 +93,10 @@ def _samples(run: _Run) -> Iterator[Sample]:
                 kernel=_kernel_name(launch.kernel),
                 features=_described(features),
                 time_us=time_us,
+                power_w=power_w if time_us == longest_us else None,
                 node=run.node,
                 recorded_at=run.recorded_at,
+                shared=shared,
             )
 
 

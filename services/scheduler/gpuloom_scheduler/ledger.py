@@ -75,6 +75,15 @@ class Ledger:
         if job.state is JobState.RUNNING and job.request.ttl_s:
             self._expires_at[job.id] = self._clock() + job.request.ttl_s
 
+    def resize(self, lease: Job, gpu_memory_mib: int) -> Job:
+        """The caller has checked that it fits."""
+        resized = replace(lease, request=replace(lease.request, gpu_memory_mib=gpu_memory_mib))
+        self._journal.update([resized])
+        self._free(lease)
+        self._reserve(resized)
+        self._open[lease.id] = resized
+        return resized
+
     def overdue(self) -> list[Job]:
         now = self._clock()
         return [self._open[job_id] for job_id, deadline in self._expires_at.items() if deadline <= now]

@@ -1,14 +1,15 @@
 """The scheduler's protobuf messages to and from plain Python."""
 
-from google.protobuf.timestamp_pb2 import Timestamp
+from collections.abc import Sequence
 
 from gpuloom.v1 import common_pb2, scheduler_pb2
 from gpuloom_perf.devices import DeviceSpec
 from gpuloom_perf.features import KernelFeatures
+from gpuloom_perf.readings import GpuEvent, GpuReading, GpuReport
 from gpuloom_placement.cluster import WHOLE, Device, Node, NodeState
 from gpuloom_rpc.addresses import check_address
 from gpuloom_rpc.errors import InvalidArgumentError
-from gpuloom_rpc.records import from_message, to_message
+from gpuloom_rpc.records import from_message, timestamp, to_message
 from gpuloom_scheduler.jobs import Job, JobRequest, check_amount, check_name, to_milli
 
 _MAX_DEVICES = 256
@@ -58,9 +59,9 @@ def write_job(job: Job) -> scheduler_pb2.Job:
         placements=[scheduler_pb2.Placement(node=p.node, gpus=p.gpus) for p in job.placements],
         reason=job.reason,
         is_lease=job.is_lease,
-        submit_time=_timestamp(job.submitted_at),
-        start_time=_timestamp(job.started_at),
-        end_time=_timestamp(job.ended_at),
+        submit_time=timestamp(job.submitted_at),
+        start_time=timestamp(job.started_at),
+        end_time=timestamp(job.ended_at),
     )
 
 
@@ -73,8 +74,11 @@ def read_executor_node(message: scheduler_pb2.NodeSpec) -> Node:
     check_amount("node.cpu", message.cpu)
     if len(message.devices) > _MAX_DEVICES:
         raise InvalidArgumentError(f"node.devices has {len(message.devices)}; the limit is {_MAX_DEVICES}")
-    devices = [Device(from_message(d.spec, DeviceSpec), d.index, d.memory_mib) for d in message.devices]
+    devices = [
+        Device(from_message(d.spec, DeviceSpec), d.index, d.memory_mib, d.uuid) for d in message.devices
+    ]
     for position, device in enumerate(devices):
+        check_name(f"node.devices[{position}].uuid", device.uuid)
         try:
             device.spec.check()
         except ValueError as error:
@@ -97,10 +101,23 @@ def read_executor_node(message: scheduler_pb2.NodeSpec) -> Node:
 
 def write_device(device: Device) -> common_pb2.Device:
     spec = to_message(device.spec, common_pb2.DeviceSpec)
-    return common_pb2.Device(spec=spec, index=device.index, memory_mib=device.memory_mib)
+    return common_pb2.Device(spec=spec, index=device.index, memory_mib=device.memory_mib, uuid=device.uuid)
 
 
-def write_node_status(state: NodeState) -> scheduler_pb2.NodeStatus:
+def read_report(message: scheduler_pb2.GpuReport) -> GpuReport:
+    report = GpuReport(
+        message.index,
+        from_message(message.reading, GpuReading) if message.HasField("reading") else None,
+        tuple(from_message(event, GpuEvent) for event in message.events),
+    )
+    try:
+        report.check()
+    except ValueError as error:
+        raise InvalidArgumentError(f"the report of GPU {message.index}: {error}") from None
+    return report
+
+
+def write_node_status(state: NodeState, reports: Sequence[GpuReport]) -> scheduler_pb2.NodeStatus:
     node = state.node
     return scheduler_pb2.NodeStatus(
         node=scheduler_pb2.NodeSpec(
@@ -115,12 +132,13 @@ def write_node_status(state: NodeState) -> scheduler_pb2.NodeStatus:
         free_memory_mib=state.free_memory_mib,
         gpus=[
             scheduler_pb2.GpuStatus(
-                free_share=state.free_gpu_milli(gpu) / WHOLE, free_memory_mib=state.free_gpu_memory_mib(gpu)
+                free_share=state.free_gpu_milli(gpu) / WHOLE,
+                free_memory_mib=state.free_gpu_memory_mib(gpu),
+                reading=to_message(report.reading, scheduler_pb2.GpuReading)
+                if report.reading and state.up
+                else None,
+                events=[to_message(event, scheduler_pb2.GpuEvent) for event in report.events],
             )
-            for gpu in node.gpus
+            for gpu, report in zip(node.gpus, reports, strict=True)
         ],
     )
-
-
-def _timestamp(unix_s: float | None) -> Timestamp | None:
-    return None if unix_s is None else Timestamp(seconds=int(unix_s), nanos=int(unix_s % 1 * 1e9))

@@ -5,7 +5,7 @@ Not thread-safe: `Scheduler` is its one writer.
 
 from collections.abc import Callable, Sequence
 
-from gpuloom_placement.cluster import Node
+from gpuloom_placement.cluster import Node, NodeState
 from gpuloom_rpc.errors import AlreadyExistsError, NotFoundError
 from gpuloom_scheduler.jobs import JobState
 from gpuloom_scheduler.journal import Journal
@@ -63,14 +63,17 @@ class Roster:
         self._heard_at[node.name] = self._clock()
         self._ledger.set_node(node, up=True)
 
-    def hear(self, executor_id: str) -> tuple[str, bool]:
-        """Note a heartbeat. Returns the node's name, and whether this brought it up."""
+    def node_of(self, executor_id: str) -> NodeState:
         if executor_id not in self._node_of:
             raise NotFoundError("the scheduler does not know this executor; register again")
-        state = self._ledger.nodes[self._node_of[executor_id]]
+        return self._ledger.nodes[self._node_of[executor_id]]
+
+    def hear(self, executor_id: str) -> tuple[Node, bool]:
+        """Note a heartbeat. Returns the node, and whether this brought it up."""
+        state = self.node_of(executor_id)
         self._heard_at[state.node.name] = self._clock()
         was_up, state.up = state.up, True
-        return state.node.name, not was_up
+        return state.node, not was_up
 
     def deregister(self, executor_id: str, what_happened: str) -> None:
         """Leases end with the executor. Other jobs run without it, so their shares stay counted."""

@@ -13,10 +13,11 @@ from functools import cache
 
 from gpuloom_perf.devices import DeviceSpec
 from gpuloom_perf.prediction import Prediction
+from gpuloom_perf.readings import GpuReport
 from gpuloom_perf.roofline import roofline_us
 from gpuloom_placement.cluster import Device, Node, NodeState
 from gpuloom_placement.limits import why_never
-from gpuloom_placement.policy import PredictedTime, Residence, place_job, place_lease
+from gpuloom_placement.policy import PredictedTime, Residence, place_job, place_lease, why_no_gpu
 from gpuloom_rpc.errors import (
     FailedPreconditionError,
     GpuloomError,
@@ -24,7 +25,8 @@ from gpuloom_rpc.errors import (
     ResourceExhaustedError,
     UnavailableError,
 )
-from gpuloom_scheduler.jobs import Job, JobRequest, JobState
+from gpuloom_scheduler.health import Health
+from gpuloom_scheduler.jobs import Job, JobRequest, JobState, check_amount, check_name
 from gpuloom_scheduler.journal import Journal
 from gpuloom_scheduler.ledger import Ledger
 from gpuloom_scheduler.predictions import Predictions
@@ -43,6 +45,14 @@ class Grant:
     executor_address: str
     device: Device
     predictions: Sequence[Prediction]
+    cpu_reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class GpuLease:
+    lease_id: str
+    index: int
+    memory_mib: int
 
 
 class Scheduler:
@@ -62,6 +72,7 @@ class Scheduler:
         self._ledger = Ledger(journal, clock)
         timeout_s = math.inf if embedded else executor_timeout_s
         self._roster = Roster(journal, self._ledger, clock, declared, timeout_s)
+        self._health = Health()
         self._predicted_for_queued: dict[str, Predicted] = {}
         self._queue_needs_pass = True
         self.heartbeat_interval_s = min(2.0, executor_timeout_s / 5)
@@ -96,6 +107,7 @@ class Scheduler:
             raise InvalidArgumentError("a lease holds one device; submit a job for more replicas or GPUs")
         request = replace(request, ttl_s=request.ttl_s or DEFAULT_LEASE_TTL_S)
         predicted = self._predict(request)
+        time_us, cpu_reason = _time_us(request, predicted), None
         with self._lock:
             held = self._renew_lease(lease_id) if lease_id else None
             if held and keep_device:
@@ -103,11 +115,34 @@ class Scheduler:
             elif earlier := self._ledger.earlier(request, is_lease=True):
                 lease = self._renew_lease(earlier.id)
             else:
-                lease = self._choose(request, _time_us(request, predicted), held, resident_bytes)
+                lease = self._choose(request, time_us, held, resident_bytes)
             node, device = self._site(lease)
+            if device is node.cpu:
+                cpu_reason = why_no_gpu(self._ledger.nodes.values(), request.demand(), time_us, device.spec)
         if device.spec not in predicted:
             predicted = self._predictions.get(request.kernels, [device.spec])
-        return Grant(lease, node.executor_address, device, predicted[device.spec])
+        return Grant(lease, node.executor_address, device, predicted[device.spec], cpu_reason or "")
+
+    def resize(self, executor_id: str, lease_id: str, wanted_mib: int, least_mib: int = 0) -> int:
+        """Returns the GPU memory that the lease holds afterwards."""
+        check_name("lease_id", lease_id)
+        check_amount("gpu_memory_mib", wanted_mib)
+        if wanted_mib < max(least_mib, 1):
+            raise InvalidArgumentError(f"gpu_memory_mib is {wanted_mib}; ask for {max(least_mib, 1)} or more")
+        with self._lock:
+            state = self._roster.node_of(executor_id)
+            lease = self._lease_on(state.node, lease_id)
+            if lease is None or not lease.placements[0].gpus:
+                raise FailedPreconditionError(f"lease {lease_id!r} holds no GPU of {state.node.name}")
+            gpu = self._site(lease)[1]
+            held_mib = lease.request.demand().memory_mib_on(gpu)
+            size_mib = min(wanted_mib, held_mib + state.free_gpu_memory_mib(gpu))
+            if lease.request.gpu or size_mib < least_mib or size_mib == held_mib:
+                return held_mib
+            self._ledger.resize(lease, size_mib)
+            if size_mib < held_mib:
+                self._start_queued()
+            return size_mib
 
     def get(self, job_id: str) -> Job:
         with self._lock:
@@ -134,19 +169,32 @@ class Scheduler:
         with self._lock:
             return [state.snapshot() for _, state in sorted(self._ledger.nodes.items())]
 
+    def reports(self, node: Node) -> list[GpuReport]:
+        """The latest of each of a node's GPUs."""
+        with self._lock:
+            return self._health.of(node)
+
     def register(self, executor_id: str, node: Node) -> None:
         with self._lock:
             self._roster.register(executor_id, node)
             self._start_queued()
 
-    def heartbeat(self, executor_id: str, lease_ids: Sequence[str]) -> list[str]:
-        """Returns those of `lease_ids` that are not running on this executor."""
+    def heartbeat(
+        self, executor_id: str, lease_ids: Sequence[str], reports: Sequence[GpuReport] = ()
+    ) -> tuple[list[str], list[GpuLease]]:
+        """Returns those of `lease_ids` that are not running on this executor, and those on its GPUs."""
         with self._lock:
-            name, came_up = self._roster.hear(executor_id)
+            node, came_up = self._roster.hear(executor_id)
             if came_up:
                 self._start_queued()
-            jobs = {lease_id: self._ledger.open_job(lease_id) for lease_id in lease_ids}
-        return [i for i, job in jobs.items() if not (job and job.is_lease and job.placements[0].node == name)]
+            self._health.note(node, reports)
+            leases = {lease_id: self._lease_on(node, lease_id) for lease_id in lease_ids}
+        on_gpus = [
+            GpuLease(lease.id, index, lease.request.demand().memory_mib_on(node.gpus[index]))
+            for lease in filter(None, leases.values())
+            for index in lease.placements[0].gpus
+        ]
+        return [lease_id for lease_id, lease in leases.items() if lease is None], on_gpus
 
     def deregister(self, executor_id: str) -> None:
         with self._lock:
@@ -160,6 +208,7 @@ class Scheduler:
                 self._ledger.end(overdue, JobState.EXPIRED, "it was not renewed within its time to live")
                 self._queue_needs_pass = True
             self._roster.drop_silent()
+            self._health.keep_only(self._ledger.nodes)
             if self._queue_needs_pass:
                 self._start_queued()
 
@@ -196,6 +245,10 @@ class Scheduler:
                 "no executor has room for the lease now; try later, or ask for less"
             )
         return UnavailableError("no executor that could take the lease is up; see `gpuloom serve executor`")
+
+    def _lease_on(self, node: Node, lease_id: str) -> Job | None:
+        job = self._ledger.open_job(lease_id)
+        return job if job and job.is_lease and job.placements[0].node == node.name else None
 
     def _site(self, lease: Job) -> tuple[Node, Device]:
         """A node's devices change only when its leases end, so the device is still there."""

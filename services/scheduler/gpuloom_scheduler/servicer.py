@@ -62,10 +62,18 @@ class SchedulerServicer(scheduler_pb2_grpc.SchedulerServiceServicer):
             executor_address=grant.executor_address,
             device=messages.write_device(grant.device),
             predictions=[to_message(prediction, common_pb2.Prediction) for prediction in grant.predictions],
+            cpu_reason=grant.cpu_reason,
         )
 
+    def ResizeLease(self, request: pb.ResizeLeaseRequest, context: Context) -> pb.ResizeLeaseResponse:
+        size_mib = self._scheduler.resize(
+            request.executor_id, request.lease_id, request.gpu_memory_mib, request.min_gpu_memory_mib
+        )
+        return pb.ResizeLeaseResponse(gpu_memory_mib=size_mib)
+
     def ListNodes(self, request: pb.ListNodesRequest, context: Context) -> pb.ListNodesResponse:
-        return pb.ListNodesResponse(nodes=map(messages.write_node_status, self._scheduler.nodes()))
+        nodes, reports = self._scheduler.nodes(), self._scheduler.reports
+        return pb.ListNodesResponse(nodes=[messages.write_node_status(n, reports(n.node)) for n in nodes])
 
     def RegisterExecutor(
         self, request: pb.RegisterExecutorRequest, context: Context
@@ -77,8 +85,11 @@ class SchedulerServicer(scheduler_pb2_grpc.SchedulerServiceServicer):
         return pb.RegisterExecutorResponse(heartbeat_interval_s=self._scheduler.heartbeat_interval_s)
 
     def Heartbeat(self, request: pb.HeartbeatRequest, context: Context) -> pb.HeartbeatResponse:
-        ended = self._scheduler.heartbeat(request.executor_id, request.lease_ids)
-        return pb.HeartbeatResponse(ended_lease_ids=ended)
+        reports = [messages.read_report(report) for report in request.gpus]
+        ended, on_gpus = self._scheduler.heartbeat(request.executor_id, request.lease_ids, reports)
+        return pb.HeartbeatResponse(
+            ended_lease_ids=ended, gpu_leases=[to_message(lease, pb.GpuLease) for lease in on_gpus]
+        )
 
     def DeregisterExecutor(
         self, request: pb.DeregisterExecutorRequest, context: Context

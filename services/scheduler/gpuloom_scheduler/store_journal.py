@@ -24,7 +24,6 @@ class StoreJournal:
             "team": job.request.team,
             "request_id": job.request.request_id or None,
             "is_lease": job.is_lease,
-            "request": asdict(job.request),
             "submitted_at": job.submitted_at,
         }
         ledger.insert_job(self._database, row | _changing_columns(job))
@@ -66,6 +65,7 @@ class StoreJournal:
 def _changing_columns(job: Job) -> dict[str, Any]:
     return {
         "id": job.id,
+        "request": asdict(job.request),
         "state": job.state.value,
         "reason": job.reason,
         "placements": [asdict(placement) for placement in job.placements],
@@ -107,4 +107,5 @@ def _node(description: dict[str, Any]) -> Node:
 
 
 def _device(description: dict[str, Any]) -> Device:
-    return Device(DeviceSpec(**description["spec"]), description["index"], description["memory_mib"])
+    spec = DeviceSpec(**description["spec"])
+    return Device(spec, description["index"], description["memory_mib"], description["uuid"])

@@ -40,6 +40,7 @@ def train(database: Database, device_model: str) -> Outcome:
     read_up_to = None
     try:
         trim_samples(database, device_model, _SAMPLES_KEPT)
+        trim_samples(database, device_model, _SAMPLES_KEPT, shared=True)
         samples = newest_samples(database, device_model, _SAMPLES_KEPT)
         try:
             outcome = _challenge(database, device_model, _dataset(samples))

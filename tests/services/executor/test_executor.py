@@ -7,7 +7,7 @@ import pytest
 
 from gpuloom.v1 import common_pb2, executor_pb2_grpc, ir_pb2, scheduler_pb2, scheduler_pb2_grpc
 from gpuloom.v1 import executor_pb2 as pb
-from gpuloom_executor import devices, executor, memory, plans, service, sessions, telemetry
+from gpuloom_executor import devices, memory, plans, service, sessions, telemetry
 from gpuloom_ir import build
 from gpuloom_ir.check import MAX_LOOP_DEPTH, MAX_NODES
 from gpuloom_ir.nodes import Program
@@ -89,7 +89,7 @@ def tenant(cluster):
 @pytest.fixture
 def running(monkeypatch):
     """The executor's runs in progress."""
-    runs, execute = set(), executor.execute
+    runs, execute = set(), devices.execute
 
     def watched(*args):
         runs.add(threading.get_ident())
@@ -98,7 +98,7 @@ def running(monkeypatch):
         finally:
             runs.remove(threading.get_ident())
 
-    monkeypatch.setattr(executor, "execute", watched)
+    monkeypatch.setattr(devices, "execute", watched)
     return runs
 
 

@@ -4,6 +4,7 @@ from gpuloom_perf.features import KernelFeatures
 from gpuloom_perf.prediction import Prediction
 from gpuloom_rpc import errors
 from gpuloom_scheduler.jobs import JobRequest
+from gpuloom_scheduler.scheduler import GpuLease
 from gpuloom_scheduler.store_journal import StoreJournal
 from gpuloom_store.database import sqlite_url
 from tests.services.scheduler.clusters import FAST_CPU, GPU, SLOW_CPU, Clock, node, scheduler
@@ -96,8 +97,8 @@ def test_the_executor_learns_which_leases_have_ended():
     kept, dropped = (cluster.grant(work(ttl_s=ttl_s, allowed_nodes=("a",))).lease.id for ttl_s in (0, 5))
     clock.now = 6
     cluster.sweep()
-    assert cluster.heartbeat("e-a", [kept, dropped, "made-up"]) == [dropped, "made-up"]
-    assert cluster.heartbeat("e-b", [kept]) == [kept]
+    assert cluster.heartbeat("e-a", [kept, dropped, "made-up"]) == ([dropped, "made-up"], [])
+    assert cluster.heartbeat("e-b", [kept]) == ([kept], [])
     with pytest.raises(errors.FailedPreconditionError, match="expired"):
         cluster.grant(work(), lease_id=dropped)
 
@@ -164,7 +165,7 @@ def test_after_a_restart_leases_stand_and_nothing_new_lands_until_a_heartbeat(tm
     assert [job.state for job in jobs] == ["queued", "queued"]
     clock.now = 10
     if executor_survives:
-        assert cluster.heartbeat("e-a", [lease.id]) == []
+        assert cluster.heartbeat("e-a", [lease.id]) == ([], [GpuLease(lease.id, 0, 12_288)])
     clock.now = 20
     cluster.sweep()
     expected = ["running", "running", "queued"] if executor_survives else ["lost", "queued", "queued"]

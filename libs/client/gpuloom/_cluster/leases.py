@@ -1,5 +1,6 @@
 """A runner's leases: asking for one, keeping it, and moving when the scheduler finds a better device."""
 
+import math
 import os
 import threading
 import time
@@ -11,6 +12,7 @@ from gpuloom import errors
 from gpuloom._cluster.scheduler import Scheduler, user_name
 from gpuloom._cluster.session import Session, SessionLostError
 from gpuloom._cluster.work import Work
+from gpuloom._gpu import gpu_buffer
 from gpuloom._runner import Argument, Destination, Outcome, Vector
 from gpuloom.v1 import common_pb2, scheduler_pb2
 from gpuloom_ir.nodes import Program
@@ -22,7 +24,10 @@ from gpuloom_rpc.records import to_message
 TTL_S = 60.0
 _RENEW_INTERVAL_S = 10.0
 _TEND_INTERVAL_S = 0.2
+#: Work that is not on the device that it would choose is put to the scheduler again after this long.
+_REVIEW_AFTER_S = 10.0
 _MAX_QUOTES = 4096
+_MAX_MEMORY_MIB = 1 << 39
 _UNREACHABLE = (errors.UnavailableError, errors.DeadlineExceededError)
 _ENDED = (errors.FailedPreconditionError, errors.NotFoundError)
 
@@ -35,6 +40,10 @@ class Quote:
     #: Its predicted time over the work's own estimate, which carries over to the rest of the size class.
     ratio: float | None = None
     basis: str | None = None
+    #: Why the lease is on a CPU though a GPU would be faster.
+    cpu_reason: str = ""
+    #: By the monotonic clock.
+    review_at: float = math.inf
 
 
 class Leases:
@@ -51,8 +60,11 @@ class Leases:
 
     def run(
         self, program: Program, args: Sequence[Argument], into: Destination | None, work: Work
-    ) -> Outcome:
-        """One at a time. If the lease is lost, tries once more under a new one, from the copies held here."""
+    ) -> tuple[Outcome, bool]:
+        """Also says whether a GPU did the work. One at a time.
+
+        If the lease is lost, tries once more under a new one, from the copies held here.
+        """
         with suppress(SessionLostError):
             return self._run(program, args, into, work)
         for arg in [*args, into.vector] if into is not None else args:
@@ -68,23 +80,29 @@ class Leases:
 
     def _run(
         self, program: Program, args: Sequence[Argument], into: Destination | None, work: Work
-    ) -> Outcome:
-        session, quote = self._session_for(work)
+    ) -> tuple[Outcome, bool]:
+        session, quote = self._session_for(work, args)
         values, reply = session.run(program, args, into)
-        return Outcome(
+        device = f"{session.device} ({quote.cpu_reason})" if quote.cpu_reason else session.device
+        if reply.cpu_reason:
+            device, quote = f"cpu on {session.node} ({reply.cpu_reason})", Quote(session.lease_id)
+        outcome = Outcome(
             values,
             kernels=len(reply.kernel_time_us),
-            device=session.device,
+            device=device,
             measured_us=sum(reply.kernel_time_us),
             compile_us=reply.compile_time_us,
             predicted_us=None if quote.ratio is None else quote.ratio * work.estimate_us,
             basis=quote.basis,
         )
+        return outcome, session.is_gpu and not reply.cpu_reason
 
-    def _session_for(self, work: Work) -> tuple[Session, Quote]:
+    def _session_for(self, work: Work, args: Sequence[Argument]) -> tuple[Session, Quote]:
         """Asks the scheduler only about a kind of work that is new to the current lease."""
         session = self._current if self._current is not None and self._current.ending is None else None
         quote = self._quotes.get(work.kind)
+        if quote is not None and time.monotonic() >= quote.review_at:
+            quote = None
         if session is not None and quote is not None and quote.lease_id == session.lease_id:
             return session, quote
         request = _lease_request(work)
@@ -93,15 +111,16 @@ class Leases:
             grant = self._scheduler.call(self._scheduler.stub.GrantLease, request)
             session = self._open(grant)
         else:
-            # Known work never moves again, so two kinds that prefer different devices cannot take turns.
+            # Known work stays until its review, or two kinds that prefer different devices would take turns.
             request.keep_device = quote is not None
+            request.resident_bytes = _resident_bytes(session, args)
             grant = self._ask_again(request, session)
             if grant is not None and grant.lease.id != session.lease_id:
                 session = self._open(grant)
         if len(self._quotes) >= _MAX_QUOTES:
             self._quotes.clear()
         quote = self._quotes[work.kind] = (
-            Quote(session.lease_id) if grant is None else _read_quote(grant, work)
+            Quote(session.lease_id) if grant is None else _read_quote(grant, work, request.keep_device)
         )
         return session, quote
 
@@ -110,7 +129,6 @@ class Leases:
     ) -> scheduler_pb2.GrantLeaseResponse | None:
         """None if the scheduler is away, and the held lease has to do."""
         request.lease_id = held.lease_id
-        request.resident_bytes = sum(array.length * array.dtype.itemsize for array in held.held())
         try:
             return self._scheduler.call(self._scheduler.stub.GrantLease, request, timeout_s=10.0, retry_s=0)
         except _UNREACHABLE:
@@ -169,16 +187,30 @@ class Leases:
             self._scheduler.call(self._scheduler.stub.ReleaseJob, request, timeout_s=2.0, retry_s=0)
 
 
+def _resident_bytes(session: Session, args: Sequence[Argument]) -> int:
+    """What the session holds, and the arguments that an embedded executor has left on its GPU."""
+    buffers = {gpu_buffer(arg) for arg in args if isinstance(arg, Vector) and session.is_gpu}
+    on_gpu = sum(buffer.nbytes for buffer in buffers if buffer is not None)
+    return on_gpu + sum(array.length * array.dtype.itemsize for array in session.held())
+
+
 def _lease_request(work: Work) -> scheduler_pb2.GrantLeaseRequest:
+    """It asks for memory alone, and only for this work. The executor has it resized as the script goes on."""
     kernels = [to_message(kernel, common_pb2.KernelFeatures) for kernel in work.kernels]
     return scheduler_pb2.GrantLeaseRequest(
         request=scheduler_pb2.JobRequest(
-            request_id=os.urandom(16).hex(), owner=user_name(), ttl_s=TTL_S, kernels=kernels
+            request_id=os.urandom(16).hex(),
+            owner=user_name(),
+            ttl_s=TTL_S,
+            kernels=kernels,
+            gpu_memory_mib=min((work.bytes >> 20) + 1, _MAX_MEMORY_MIB),
         )
     )
 
 
-def _read_quote(grant: scheduler_pb2.GrantLeaseResponse, work: Work) -> Quote:
+def _read_quote(grant: scheduler_pb2.GrantLeaseResponse, work: Work, was_kept: bool) -> Quote:
     version = max((prediction.model_version for prediction in grant.predictions), default=0)
     time_us = sum(prediction.time_us for prediction in grant.predictions)
-    return Quote(grant.lease.id, time_us / work.estimate_us, f"forest v{version}" if version else "roofline")
+    basis = f"forest v{version}" if version else "roofline"
+    review_at = time.monotonic() + _REVIEW_AFTER_S if was_kept or grant.cpu_reason else math.inf
+    return Quote(grant.lease.id, time_us / work.estimate_us, basis, grant.cpu_reason, review_at)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from gpuloom._cluster.work import weigh
 from gpuloom._local import LocalRunner
 from gpuloom._runner import Argument, Destination, Outcome, Vector
+from gpuloom_engine.cuda import discovery
 from gpuloom_ir.nodes import Program
 from gpuloom_perf.host import cpu_spec
 
@@ -34,10 +35,11 @@ class ClusterRunner:
     def __init__(self, cluster: str | Callable[[], str | None], *, trip_us: float = TRIP_US) -> None:
         self._cluster: str | Callable[[], str | None] | None = cluster
         self._trip_us = trip_us
-        self._local = LocalRunner()
+        self._local = LocalRunner(gpu=False)
+        self._without_lease = LocalRunner()
         self._cpu = cpu_spec()
         self._leases: Leases | None = None
-        #: The shortest time seen for each kind of work.
+        #: The shortest time seen on a CPU for each kind of work.
         self._measured_us: dict[Hashable, float] = {}
         self._lock = threading.RLock()
 
@@ -45,15 +47,20 @@ class ClusterRunner:
         work = weigh(program, args, self._cpu)
         measured_us = self._measured_us.get(work.kind)
         work_us = _ROOFLINE_SLACK * work.estimate_us if measured_us is None else measured_us
+        if into is not None and into.vector.is_lent:  # the write must land in another library's own memory
+            return self._without_lease.run(program, args, into)
         if work.kernels and work_us + _download_us(args, into) >= self._trip_us:
             with self._lock:
                 if (leases := self._connected()) is not None:
-                    outcome = leases.run(program, args, into, work)
+                    outcome, on_gpu = leases.run(program, args, into, work)
                     if len(self._measured_us) >= _MAX_MEASURED:
                         self._measured_us.clear()
-                    if measured_us is None or outcome.measured_us < measured_us:
+                    # A GPU's time says nothing of how long the work would take here.
+                    if not on_gpu and (measured_us is None or outcome.measured_us < measured_us):
                         self._measured_us[work.kind] = outcome.measured_us
                     return outcome
+            if discovery.find_gpus().gpus:
+                return self._without_lease.run(program, args, into)
         return replace(self._local.run(program, args, into), predicted_us=work.estimate_us, basis="roofline")
 
     def close(self) -> None:

@@ -17,8 +17,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuloom import errors
+from gpuloom._gpu import OnGpu, gpu_buffer
 from gpuloom._runner import Argument, Destination, Vector
-from gpuloom.v1 import executor_pb2, executor_pb2_grpc, scheduler_pb2
+from gpuloom.v1 import common_pb2, executor_pb2, executor_pb2_grpc, scheduler_pb2
 from gpuloom_engine.cpu.memory import allocate
 from gpuloom_ir.nodes import Program
 from gpuloom_rpc.channels import mapped_errors, open_channel
@@ -74,7 +75,9 @@ class RemoteArray:
 class Session:
     def __init__(self, grant: scheduler_pb2.GrantLeaseResponse) -> None:
         self.lease_id = grant.lease.id
-        self.device = f"{grant.device.spec.model} on {grant.lease.placements[0].node}"
+        self.node = grant.lease.placements[0].node
+        self.device = f"{grant.device.spec.model} on {self.node}"
+        self.is_gpu = grant.device.spec.kind == common_pb2.DEVICE_KIND_GPU
         #: Why its arrays are gone; None while it lasts.
         self.ending: str | None = None
         self.arrays: weakref.WeakValueDictionary[int, RemoteArray] = weakref.WeakValueDictionary()
@@ -110,10 +113,10 @@ class Session:
     def run(
         self, program: Program, args: Sequence[Argument], into: Destination | None
     ) -> tuple[Values, executor_pb2.RunResponse]:
-        if not self._by_reference:
-            return self._run(program, args, into, None)
-        with loans.lend() as loan:
-            return self._run(program, args, into, loan)
+        given = [*args, into.vector] if into is not None else args
+        vectors = dict.fromkeys(each for each in given if isinstance(each, Vector))
+        run = self._run_by_reference if self._by_reference else self._run_resident
+        return run(program, args, into, list(vectors))
 
     def download(self, remote: RemoteArray) -> NDArray[Any]:
         with suppress(SessionLostError), self._calling():
@@ -139,42 +142,67 @@ class Session:
                 request = executor_pb2.FreeRequest(session_id=self._id, handles=handles)
                 self._stub.Free(request, timeout=_FREE_TIMEOUT_S)
 
-    def _run(
-        self, program: Program, args: Sequence[Argument], into: Destination | None, loan: loans.Loan | None
+    def _run_by_reference(
+        self, program: Program, args: Sequence[Argument], into: Destination | None, vectors: list[Vector]
     ) -> tuple[Values, executor_pb2.RunResponse]:
-        request = executor_pb2.RunRequest(session_id=self._id, program=_encoded(program))
-        for arg in args:
-            if isinstance(arg, Vector):
-                self._place(arg, request.arguments.add().array, loan)
-            else:
-                arrays.encode_scalar(arg, request.arguments.add().scalar)
-        if into is not None:
-            self._place(into.vector, request.destination.array, loan)
-            request.destination.offset = into.offset
-            request.destination.shape.extend(into.shape)
-            request.destination.strides.extend(into.strides)
-        if loan is not None:
-            request.loan = loan.token
-        request.free_handles.extend(self._take_dropped())
+        lent = {vector: _copies_of(vector) for vector in vectors}
         try:
-            with self._calling():
-                reply = self._stub.Run(request)
+            with loans.lend() as loan:
+                places = {v: executor_pb2.Array(loan_position=loan.add(copies)) for v, copies in lent.items()}
+                reply = self._run(program, args, into, places, loan.token)
+                return [self._result(value, loan) for value in reply.results], reply
+        finally:
+            for vector, copies in lent.items():
+                _take_back(vector, copies, was_written=into is not None and vector is into.vector)
+
+    def _run_resident(
+        self, program: Program, args: Sequence[Argument], into: Destination | None, vectors: list[Vector]
+    ) -> tuple[Values, executor_pb2.RunResponse]:
+        remotes = {vector: self._remote(vector) for vector in vectors}
+        places = {vector: executor_pb2.Array(handle=remote.handle) for vector, remote in remotes.items()}
+        try:
+            reply = self._run(program, args, into, places)
         except BaseException:
             if into is not None and into.vector.host is not None:
                 into.vector.resident = None  # it may be partly written
             raise
         if into is not None:
-            _forget_stale_copy(into.vector, written_here=loan is not None)
-        return [self._result(value, loan) for value in reply.results], reply
+            written = remotes[into.vector]
+            into.vector.host = written.snapshot = None
+            written.is_only_copy = True
+        return [self._result(value, None) for value in reply.results], reply
 
-    def _place(self, vector: Vector, into: executor_pb2.Array, loan: loans.Loan | None) -> None:
-        if loan is not None:
-            into.loan_position = loan.add(vector.fetch())
-            return
+    def _run(
+        self,
+        program: Program,
+        args: Sequence[Argument],
+        into: Destination | None,
+        places: dict[Vector, executor_pb2.Array],
+        loan_token: bytes = b"",
+    ) -> executor_pb2.RunResponse:
+        request = executor_pb2.RunRequest(session_id=self._id, program=_encoded(program), loan=loan_token)
+        for arg in args:
+            if isinstance(arg, Vector):
+                request.arguments.add(array=places[arg])
+            else:
+                arrays.encode_scalar(arg, request.arguments.add().scalar)
+        if into is not None:
+            request.destination.array.CopyFrom(places[into.vector])
+            request.destination.offset = into.offset
+            request.destination.shape.extend(into.shape)
+            request.destination.strides.extend(into.strides)
+        request.free_handles.extend(self._take_dropped())
+        with self._calling():
+            return self._stub.Run(request)
+
+    def _remote(self, vector: Vector) -> RemoteArray:
+        """A vector that another library can write to is sent afresh each time."""
         remote = vector.resident
         if not (isinstance(remote, RemoteArray) and remote.session is self):
-            remote = vector.resident = self._upload(vector.fetch())
-        into.handle = remote.handle
+            remote = self._upload(vector.fetch())
+            if not vector.is_lent:
+                vector.resident = remote
+        return remote
 
     def _upload(self, array: NDArray[Any]) -> RemoteArray:
         self.free_dropped()
@@ -191,8 +219,10 @@ class Session:
             case "scalar":
                 return arrays.decode_scalar(value.scalar)
             case "array" if loan is not None:
-                host = loan.get(value.array.loan_position)
-                return Vector(host.dtype, len(host), host=host)
+                made = loan.get(value.array.loan_position)
+                return Vector(
+                    made.dtype, len(made), made.host, OnGpu(made.device) if made.host is None else None
+                )
             case "array":
                 remote = RemoteArray(self, value.array, is_only_copy=True)
                 return Vector(remote.dtype, remote.length, resident=remote)
@@ -229,16 +259,24 @@ class Session:
         if isinstance(error, errors.UnavailableError):
             self.ending = self.ending or f"its executor at {self._address} is unreachable ({error})"
         else:
-            self.ending = self.ending or f"lease {self.lease_id} ended or its executor stopped"
+            self.ending = self.ending or f"lease {self.lease_id} ended or its executor stopped ({error})"
 
 
-def _forget_stale_copy(vector: Vector, *, written_here: bool) -> None:
-    if written_here:
+def _copies_of(vector: Vector) -> loans.Copies:
+    buffer = gpu_buffer(vector)
+    return loans.Copies(vector.fetch() if buffer is None else vector.host, buffer)
+
+
+def _take_back(vector: Vector, copies: loans.Copies, *, was_written: bool) -> None:
+    """Keep the copies that the executor made, and drop those that it put out of date."""
+    if vector.is_lent:  # no copy of it stays true
+        return
+    if copies.host is not vector.host:
+        vector.host = None if copies.host is None else copies.host[:]
+    if copies.device is not None and copies.device is not gpu_buffer(vector):
+        vector.resident = OnGpu(copies.device)
+    elif copies.device is None and was_written:
         vector.resident = None
-    else:
-        assert isinstance(vector.resident, RemoteArray)
-        vector.host = vector.resident.snapshot = None
-        vector.resident.is_only_copy = True
 
 
 def _download_for_child() -> None:

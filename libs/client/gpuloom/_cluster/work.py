@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
-from gpuloom._runner import Argument
+from gpuloom._runner import Argument, Vector
 from gpuloom_engine.features import count
 from gpuloom_engine.plan import prepare
 from gpuloom_ir.nodes import Program
@@ -19,9 +19,13 @@ class Work:
     kernels: Sequence[KernelFeatures]
     #: By the roofline of this machine's CPU.
     estimate_us: float
+    #: Its arguments and all that it writes, which is about the most memory that it can need.
+    bytes: int
 
 
 def weigh(program: Program, args: Sequence[Argument], cpu: DeviceSpec) -> Work:
     kernels = count(prepare(program), args)
     times_us = [roofline_us(kernel, cpu) for kernel in kernels]
-    return Work((program, *[int(time_us).bit_length() for time_us in times_us]), kernels, sum(times_us))
+    kind = (program, *[int(time_us).bit_length() for time_us in times_us])
+    given = sum(len(vector) * vector.dtype.itemsize for vector in {a for a in args if isinstance(a, Vector)})
+    return Work(kind, kernels, sum(times_us), given + int(sum(k.global_write_bytes for k in kernels)))

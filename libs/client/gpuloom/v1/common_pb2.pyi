@@ -174,7 +174,7 @@ class DeviceSpec(_message.Message):
     memory_gbps: _builtins.float
     """Peak memory bandwidth, in 10^9 bytes a second."""
     tdp_w: _builtins.float
-    """Rated power, in watts. Zero means unknown."""
+    """Rated power, or the limit that the driver enforces, in watts. Zero means unknown."""
     def __init__(
         self,
         *,
@@ -204,10 +204,15 @@ class Device(_message.Message):
     SPEC_FIELD_NUMBER: _builtins.int
     INDEX_FIELD_NUMBER: _builtins.int
     MEMORY_MIB_FIELD_NUMBER: _builtins.int
+    UUID_FIELD_NUMBER: _builtins.int
     index: _builtins.int
     """Position among the node's devices of the same kind, counted from zero."""
     memory_mib: _builtins.int
-    """A GPU's own memory, in MiB. Zero means unknown, and is what a CPU has: it uses the node's."""
+    """A GPU's own memory that jobs may reserve, in MiB. Zero means unknown, and is what a CPU has: it
+    uses the node's.
+    """
+    uuid: _builtins.str
+    """A GPU's UUID, as nvidia-smi and CUDA_VISIBLE_DEVICES spell it. Empty means unknown, or a CPU."""
     @_builtins.property
     def spec(self) -> Global___DeviceSpec:
         """The device's model and rates."""
@@ -218,10 +223,11 @@ class Device(_message.Message):
         spec: Global___DeviceSpec | None = ...,
         index: _builtins.int = ...,
         memory_mib: _builtins.int = ...,
+        uuid: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["index", b"index", "memory_mib", b"memory_mib", "spec", b"spec"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["index", b"index", "memory_mib", b"memory_mib", "spec", b"spec", "uuid", b"uuid"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

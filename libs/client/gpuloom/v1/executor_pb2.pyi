@@ -404,8 +404,13 @@ class RunResponse(_message.Message):
     RESULTS_FIELD_NUMBER: _builtins.int
     KERNEL_TIME_US_FIELD_NUMBER: _builtins.int
     COMPILE_TIME_US_FIELD_NUMBER: _builtins.int
+    CPU_REASON_FIELD_NUMBER: _builtins.int
     compile_time_us: _builtins.float
     """The time spent compiling, in microseconds. Zero if every kernel was at hand."""
+    cpu_reason: _builtins.str
+    """Why the executor's CPU did a GPU session's run, for people to read. Empty means that the
+    session's own device did it.
+    """
     @_builtins.property
     def results(self) -> _containers.RepeatedCompositeFieldContainer[Global___Value]:
         """One for each of the program's outputs."""
@@ -420,10 +425,11 @@ class RunResponse(_message.Message):
         results: _abc.Iterable[Global___Value] | None = ...,
         kernel_time_us: _abc.Iterable[_builtins.float] | None = ...,
         compile_time_us: _builtins.float = ...,
+        cpu_reason: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["compile_time_us", b"compile_time_us", "kernel_time_us", b"kernel_time_us", "results", b"results"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["compile_time_us", b"compile_time_us", "cpu_reason", b"cpu_reason", "kernel_time_us", b"kernel_time_us", "results", b"results"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

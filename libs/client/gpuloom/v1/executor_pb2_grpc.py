@@ -28,6 +28,9 @@ if _version_not_supported:
 class ExecutorServiceStub:
     """A client that holds a lease opens a session, and then moves arrays and runs programs in it.
 
+    A session on a GPU keeps its arrays there, within the lease's memory. What does not fit stays in the
+    machine's memory, and a run that the GPU cannot do is done by the CPU: see `RunResponse.cpu_reason`.
+
     INVALID_ARGUMENT: a program or an argument is wrong, or beyond a limit. RESOURCE_EXHAUSTED: no
     memory, or too many sessions or arrays. NOT_FOUND: no such session or array.
     """
@@ -73,13 +76,16 @@ class ExecutorServiceStub:
 class ExecutorServiceServicer:
     """A client that holds a lease opens a session, and then moves arrays and runs programs in it.
 
+    A session on a GPU keeps its arrays there, within the lease's memory. What does not fit stays in the
+    machine's memory, and a run that the GPU cannot do is done by the CPU: see `RunResponse.cpu_reason`.
+
     INVALID_ARGUMENT: a program or an argument is wrong, or beyond a limit. RESOURCE_EXHAUSTED: no
     memory, or too many sessions or arrays. NOT_FOUND: no such session or array.
     """
 
     def OpenSession(self, request, context):
         """Sends one message, then stays open for as long as the session lasts. Cancelling the call, or
-        dying, frees the session's arrays. FAILED_PRECONDITION: the lease is not running here, or has ended.
+        dying, frees the session's arrays. FAILED_PRECONDITION: the lease is not running on that device, or has ended.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -163,6 +169,9 @@ def add_ExecutorServiceServicer_to_server(servicer, server):
  # This class is part of an EXPERIMENTAL API.
 class ExecutorService:
     """A client that holds a lease opens a session, and then moves arrays and runs programs in it.
+
+    A session on a GPU keeps its arrays there, within the lease's memory. What does not fit stays in the
+    machine's memory, and a run that the GPU cannot do is done by the CPU: see `RunResponse.cpu_reason`.
 
     INVALID_ARGUMENT: a program or an argument is wrong, or beyond a limit. RESOURCE_EXHAUSTED: no
     memory, or too many sessions or arrays. NOT_FOUND: no such session or array.

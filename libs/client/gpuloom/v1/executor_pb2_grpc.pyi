@@ -29,6 +29,9 @@ GRPC_VERSION: str
 class ExecutorServiceStub:
     """A client that holds a lease opens a session, and then moves arrays and runs programs in it.
 
+    A session on a GPU keeps its arrays there, within the lease's memory. What does not fit stays in the
+    machine's memory, and a run that the GPU cannot do is done by the CPU: see `RunResponse.cpu_reason`.
+
     INVALID_ARGUMENT: a program or an argument is wrong, or beyond a limit. RESOURCE_EXHAUSTED: no
     memory, or too many sessions or arrays. NOT_FOUND: no such session or array.
     """
@@ -39,7 +42,7 @@ class ExecutorServiceStub:
     def __new__(cls, channel: _aio.Channel) -> ExecutorServiceAsyncStub: ...
     OpenSession: _grpc.UnaryStreamMultiCallable[_executor_pb2.OpenSessionRequest, _executor_pb2.OpenSessionResponse]
     """Sends one message, then stays open for as long as the session lasts. Cancelling the call, or
-    dying, frees the session's arrays. FAILED_PRECONDITION: the lease is not running here, or has ended.
+    dying, frees the session's arrays. FAILED_PRECONDITION: the lease is not running on that device, or has ended.
     """
     Upload: _grpc.StreamUnaryMultiCallable[_executor_pb2.UploadRequest, _executor_pb2.UploadResponse]
     """Stores an array and returns its handle."""
@@ -56,6 +59,9 @@ class ExecutorServiceStub:
 class ExecutorServiceAsyncStub(ExecutorServiceStub):
     """A client that holds a lease opens a session, and then moves arrays and runs programs in it.
 
+    A session on a GPU keeps its arrays there, within the lease's memory. What does not fit stays in the
+    machine's memory, and a run that the GPU cannot do is done by the CPU: see `RunResponse.cpu_reason`.
+
     INVALID_ARGUMENT: a program or an argument is wrong, or beyond a limit. RESOURCE_EXHAUSTED: no
     memory, or too many sessions or arrays. NOT_FOUND: no such session or array.
     """
@@ -63,7 +69,7 @@ class ExecutorServiceAsyncStub(ExecutorServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     OpenSession: _aio.UnaryStreamMultiCallable[_executor_pb2.OpenSessionRequest, _executor_pb2.OpenSessionResponse]  # type: ignore[assignment]
     """Sends one message, then stays open for as long as the session lasts. Cancelling the call, or
-    dying, frees the session's arrays. FAILED_PRECONDITION: the lease is not running here, or has ended.
+    dying, frees the session's arrays. FAILED_PRECONDITION: the lease is not running on that device, or has ended.
     """
     Upload: _aio.StreamUnaryMultiCallable[_executor_pb2.UploadRequest, _executor_pb2.UploadResponse]  # type: ignore[assignment]
     """Stores an array and returns its handle."""
@@ -79,6 +85,9 @@ class ExecutorServiceAsyncStub(ExecutorServiceStub):
 class ExecutorServiceServicer(metaclass=_abc_1.ABCMeta):
     """A client that holds a lease opens a session, and then moves arrays and runs programs in it.
 
+    A session on a GPU keeps its arrays there, within the lease's memory. What does not fit stays in the
+    machine's memory, and a run that the GPU cannot do is done by the CPU: see `RunResponse.cpu_reason`.
+
     INVALID_ARGUMENT: a program or an argument is wrong, or beyond a limit. RESOURCE_EXHAUSTED: no
     memory, or too many sessions or arrays. NOT_FOUND: no such session or array.
     """
@@ -90,7 +99,7 @@ class ExecutorServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_executor_pb2.OpenSessionResponse], _abc.AsyncIterator[_executor_pb2.OpenSessionResponse]]:
         """Sends one message, then stays open for as long as the session lasts. Cancelling the call, or
-        dying, frees the session's arrays. FAILED_PRECONDITION: the lease is not running here, or has ended.
+        dying, frees the session's arrays. FAILED_PRECONDITION: the lease is not running on that device, or has ended.
         """
 
     @_abc_1.abstractmethod

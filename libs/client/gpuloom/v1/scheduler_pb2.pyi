@@ -57,6 +57,46 @@ JOB_STATE_LOST: JobState.ValueType  # 5
 """A lease whose executor stopped, taking the resident arrays with it."""
 Global___JobState: _TypeAlias = JobState  # noqa: Y015
 
+class _GpuEventKind:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _GpuEventKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_GpuEventKind.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    GPU_EVENT_KIND_UNSPECIFIED: _GpuEventKind.ValueType  # 0
+    """Never sent."""
+    GPU_EVENT_KIND_APPLICATION_XID: _GpuEventKind.ValueType  # 1
+    """An Xid that a faulty program causes on a healthy GPU, such as a bad address."""
+    GPU_EVENT_KIND_HARDWARE_XID: _GpuEventKind.ValueType  # 2
+    """Any other Xid: the hardware or its driver is at fault."""
+    GPU_EVENT_KIND_CORRECTED_ECC: _GpuEventKind.ValueType  # 3
+    """A memory error that ECC corrected."""
+    GPU_EVENT_KIND_UNCORRECTED_ECC: _GpuEventKind.ValueType  # 4
+    """A memory error that ECC could not correct."""
+    GPU_EVENT_KIND_LOST: _GpuEventKind.ValueType  # 5
+    """The driver can no longer reach the GPU."""
+    GPU_EVENT_KIND_CUDA_FAILURE: _GpuEventKind.ValueType  # 6
+    """One of the executor's own CUDA calls failed."""
+
+class GpuEventKind(_GpuEventKind, metaclass=_GpuEventKindEnumTypeWrapper):
+    """What went wrong on a GPU."""
+
+GPU_EVENT_KIND_UNSPECIFIED: GpuEventKind.ValueType  # 0
+"""Never sent."""
+GPU_EVENT_KIND_APPLICATION_XID: GpuEventKind.ValueType  # 1
+"""An Xid that a faulty program causes on a healthy GPU, such as a bad address."""
+GPU_EVENT_KIND_HARDWARE_XID: GpuEventKind.ValueType  # 2
+"""Any other Xid: the hardware or its driver is at fault."""
+GPU_EVENT_KIND_CORRECTED_ECC: GpuEventKind.ValueType  # 3
+"""A memory error that ECC corrected."""
+GPU_EVENT_KIND_UNCORRECTED_ECC: GpuEventKind.ValueType  # 4
+"""A memory error that ECC could not correct."""
+GPU_EVENT_KIND_LOST: GpuEventKind.ValueType  # 5
+"""The driver can no longer reach the GPU."""
+GPU_EVENT_KIND_CUDA_FAILURE: GpuEventKind.ValueType  # 6
+"""One of the executor's own CUDA calls failed."""
+Global___GpuEventKind: _TypeAlias = GpuEventKind  # noqa: Y015
+
 @_typing.final
 class JobRequest(_message.Message):
     """What a job asks for. Amounts are for each replica."""
@@ -190,7 +230,7 @@ class Job(_message.Message):
     """Whether GrantLease made it. False means SubmitJob did."""
     @_builtins.property
     def request(self) -> Global___JobRequest:
-        """What was asked for, with defaults filled in."""
+        """What was asked for, with defaults filled in. A lease's `gpu_memory_mib` follows ResizeLease."""
 
     @_builtins.property
     def placements(self) -> _containers.RepeatedCompositeFieldContainer[Global___Placement]:
@@ -313,29 +353,150 @@ Global___NodeStatus: _TypeAlias = NodeStatus  # noqa: Y015
 
 @_typing.final
 class GpuStatus(_message.Message):
-    """What is free on one GPU."""
+    """What is free on one GPU, and how it is doing."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     FREE_SHARE_FIELD_NUMBER: _builtins.int
     FREE_MEMORY_MIB_FIELD_NUMBER: _builtins.int
+    READING_FIELD_NUMBER: _builtins.int
+    EVENTS_FIELD_NUMBER: _builtins.int
     free_share: _builtins.float
     """Fraction of its compute not reserved. Zero means none."""
     free_memory_mib: _builtins.int
     """Its memory not reserved, in MiB. Zero means none, or that its size is unknown."""
+    @_builtins.property
+    def reading(self) -> Global___GpuReading:
+        """From the last heartbeat. Unset means that it carried none, or that the node is down."""
+
+    @_builtins.property
+    def events(self) -> _containers.RepeatedCompositeFieldContainer[Global___GpuEvent]:
+        """The latest events since the scheduler started, oldest first. Empty means none."""
+
     def __init__(
         self,
         *,
         free_share: _builtins.float = ...,
         free_memory_mib: _builtins.int = ...,
+        reading: Global___GpuReading | None = ...,
+        events: _abc.Iterable[Global___GpuEvent] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["reading", b"reading"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["free_memory_mib", b"free_memory_mib", "free_share", b"free_share"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["events", b"events", "free_memory_mib", b"free_memory_mib", "free_share", b"free_share", "reading", b"reading"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___GpuStatus: _TypeAlias = GpuStatus  # noqa: Y015
+
+@_typing.final
+class GpuReading(_message.Message):
+    """What the driver says of one GPU, whoever is using it. An unset field is one that it does not report."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    UTILIZATION_FIELD_NUMBER: _builtins.int
+    USED_MEMORY_MIB_FIELD_NUMBER: _builtins.int
+    TEMPERATURE_C_FIELD_NUMBER: _builtins.int
+    POWER_W_FIELD_NUMBER: _builtins.int
+    PROCESSES_FIELD_NUMBER: _builtins.int
+    CORRECTED_ECC_ERRORS_FIELD_NUMBER: _builtins.int
+    UNCORRECTED_ECC_ERRORS_FIELD_NUMBER: _builtins.int
+    utilization: _builtins.float
+    """Fraction of the driver's last sampling period in which a kernel was running. Zero is idle."""
+    used_memory_mib: _builtins.int
+    """Memory in use, in MiB. Zero means none."""
+    temperature_c: _builtins.float
+    """Of the die, in degrees Celsius."""
+    power_w: _builtins.float
+    """Drawn by the whole board, in watts; most cards average it over a second."""
+    processes: _builtins.int
+    """Processes with a CUDA context, the executor among them once it has used the GPU. Zero means none."""
+    corrected_ecc_errors: _builtins.int
+    """Memory errors that ECC corrected since the driver loaded. Zero means none."""
+    uncorrected_ecc_errors: _builtins.int
+    """Memory errors that ECC could not correct since the driver loaded. Zero means none."""
+    def __init__(
+        self,
+        *,
+        utilization: _builtins.float | None = ...,
+        used_memory_mib: _builtins.int | None = ...,
+        temperature_c: _builtins.float | None = ...,
+        power_w: _builtins.float | None = ...,
+        processes: _builtins.int | None = ...,
+        corrected_ecc_errors: _builtins.int | None = ...,
+        uncorrected_ecc_errors: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_corrected_ecc_errors", b"_corrected_ecc_errors", "_power_w", b"_power_w", "_processes", b"_processes", "_temperature_c", b"_temperature_c", "_uncorrected_ecc_errors", b"_uncorrected_ecc_errors", "_used_memory_mib", b"_used_memory_mib", "_utilization", b"_utilization", "corrected_ecc_errors", b"corrected_ecc_errors", "power_w", b"power_w", "processes", b"processes", "temperature_c", b"temperature_c", "uncorrected_ecc_errors", b"uncorrected_ecc_errors", "used_memory_mib", b"used_memory_mib", "utilization", b"utilization"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_corrected_ecc_errors", b"_corrected_ecc_errors", "_power_w", b"_power_w", "_processes", b"_processes", "_temperature_c", b"_temperature_c", "_uncorrected_ecc_errors", b"_uncorrected_ecc_errors", "_used_memory_mib", b"_used_memory_mib", "_utilization", b"_utilization", "corrected_ecc_errors", b"corrected_ecc_errors", "power_w", b"power_w", "processes", b"processes", "temperature_c", b"temperature_c", "uncorrected_ecc_errors", b"uncorrected_ecc_errors", "used_memory_mib", b"used_memory_mib", "utilization", b"utilization"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__corrected_ecc_errors: _TypeAlias = _typing.Literal["corrected_ecc_errors"]  # noqa: Y015
+    _WhichOneofArgType__corrected_ecc_errors: _TypeAlias = _typing.Literal["_corrected_ecc_errors", b"_corrected_ecc_errors"]  # noqa: Y015
+    _WhichOneofReturnType__power_w: _TypeAlias = _typing.Literal["power_w"]  # noqa: Y015
+    _WhichOneofArgType__power_w: _TypeAlias = _typing.Literal["_power_w", b"_power_w"]  # noqa: Y015
+    _WhichOneofReturnType__processes: _TypeAlias = _typing.Literal["processes"]  # noqa: Y015
+    _WhichOneofArgType__processes: _TypeAlias = _typing.Literal["_processes", b"_processes"]  # noqa: Y015
+    _WhichOneofReturnType__temperature_c: _TypeAlias = _typing.Literal["temperature_c"]  # noqa: Y015
+    _WhichOneofArgType__temperature_c: _TypeAlias = _typing.Literal["_temperature_c", b"_temperature_c"]  # noqa: Y015
+    _WhichOneofReturnType__uncorrected_ecc_errors: _TypeAlias = _typing.Literal["uncorrected_ecc_errors"]  # noqa: Y015
+    _WhichOneofArgType__uncorrected_ecc_errors: _TypeAlias = _typing.Literal["_uncorrected_ecc_errors", b"_uncorrected_ecc_errors"]  # noqa: Y015
+    _WhichOneofReturnType__used_memory_mib: _TypeAlias = _typing.Literal["used_memory_mib"]  # noqa: Y015
+    _WhichOneofArgType__used_memory_mib: _TypeAlias = _typing.Literal["_used_memory_mib", b"_used_memory_mib"]  # noqa: Y015
+    _WhichOneofReturnType__utilization: _TypeAlias = _typing.Literal["utilization"]  # noqa: Y015
+    _WhichOneofArgType__utilization: _TypeAlias = _typing.Literal["_utilization", b"_utilization"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__corrected_ecc_errors) -> _WhichOneofReturnType__corrected_ecc_errors | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__power_w) -> _WhichOneofReturnType__power_w | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__processes) -> _WhichOneofReturnType__processes | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__temperature_c) -> _WhichOneofReturnType__temperature_c | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__uncorrected_ecc_errors) -> _WhichOneofReturnType__uncorrected_ecc_errors | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__used_memory_mib) -> _WhichOneofReturnType__used_memory_mib | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__utilization) -> _WhichOneofReturnType__utilization | None: ...
+
+Global___GpuReading: _TypeAlias = GpuReading  # noqa: Y015
+
+@_typing.final
+class GpuEvent(_message.Message):
+    """One or more like faults, noticed together."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KIND_FIELD_NUMBER: _builtins.int
+    NOTICE_TIME_FIELD_NUMBER: _builtins.int
+    XID_FIELD_NUMBER: _builtins.int
+    COUNT_FIELD_NUMBER: _builtins.int
+    kind: Global___GpuEventKind.ValueType
+    """What went wrong."""
+    xid: _builtins.int
+    """NVIDIA's number for the fault. Zero means that it is not an Xid."""
+    count: _builtins.int
+    """How many there were. Never zero."""
+    @_builtins.property
+    def notice_time(self) -> _timestamp_pb2.Timestamp:
+        """When the executor noticed, by its own clock."""
+
+    def __init__(
+        self,
+        *,
+        kind: Global___GpuEventKind.ValueType = ...,
+        notice_time: _timestamp_pb2.Timestamp | None = ...,
+        xid: _builtins.int = ...,
+        count: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["notice_time", b"notice_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "kind", b"kind", "notice_time", b"notice_time", "xid", b"xid"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GpuEvent: _TypeAlias = GpuEvent  # noqa: Y015
 
 @_typing.final
 class SubmitJobRequest(_message.Message):
@@ -608,8 +769,13 @@ class GrantLeaseResponse(_message.Message):
     EXECUTOR_ADDRESS_FIELD_NUMBER: _builtins.int
     DEVICE_FIELD_NUMBER: _builtins.int
     PREDICTIONS_FIELD_NUMBER: _builtins.int
+    CPU_REASON_FIELD_NUMBER: _builtins.int
     executor_address: _builtins.str
     """Where to send programs and arrays: HOST:PORT or unix:PATH."""
+    cpu_reason: _builtins.str
+    """Why the lease is on a CPU though a GPU would be faster, for people to read. Empty means that it is on a
+    GPU, or that lack of room was not the cause.
+    """
     @_builtins.property
     def lease(self) -> Global___Job:
         """The running lease. Keep it with RenewJob, well within `request.ttl_s`, and end it with ReleaseJob."""
@@ -629,14 +795,67 @@ class GrantLeaseResponse(_message.Message):
         executor_address: _builtins.str = ...,
         device: _common_pb2.Device | None = ...,
         predictions: _abc.Iterable[_common_pb2.Prediction] | None = ...,
+        cpu_reason: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["device", b"device", "lease", b"lease"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["device", b"device", "executor_address", b"executor_address", "lease", b"lease", "predictions", b"predictions"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cpu_reason", b"cpu_reason", "device", b"device", "executor_address", b"executor_address", "lease", b"lease", "predictions", b"predictions"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___GrantLeaseResponse: _TypeAlias = GrantLeaseResponse  # noqa: Y015
+
+@_typing.final
+class ResizeLeaseRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EXECUTOR_ID_FIELD_NUMBER: _builtins.int
+    LEASE_ID_FIELD_NUMBER: _builtins.int
+    GPU_MEMORY_MIB_FIELD_NUMBER: _builtins.int
+    MIN_GPU_MEMORY_MIB_FIELD_NUMBER: _builtins.int
+    executor_id: _builtins.str
+    """The id that the lease's executor registered with."""
+    lease_id: _builtins.str
+    """A running lease on one of its GPUs. One that holds a share of compute keeps its size."""
+    gpu_memory_mib: _builtins.int
+    """The size wanted, in MiB. The lease gets as much of it as is free. Zero is not valid."""
+    min_gpu_memory_mib: _builtins.int
+    """The least size worth having, in MiB; if that is not free, nothing changes. Zero means any."""
+    def __init__(
+        self,
+        *,
+        executor_id: _builtins.str = ...,
+        lease_id: _builtins.str = ...,
+        gpu_memory_mib: _builtins.int = ...,
+        min_gpu_memory_mib: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["executor_id", b"executor_id", "gpu_memory_mib", b"gpu_memory_mib", "lease_id", b"lease_id", "min_gpu_memory_mib", b"min_gpu_memory_mib"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ResizeLeaseRequest: _TypeAlias = ResizeLeaseRequest  # noqa: Y015
+
+@_typing.final
+class ResizeLeaseResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    GPU_MEMORY_MIB_FIELD_NUMBER: _builtins.int
+    gpu_memory_mib: _builtins.int
+    """What the lease holds now, in MiB. Zero means a share of a GPU whose size is unknown."""
+    def __init__(
+        self,
+        *,
+        gpu_memory_mib: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["gpu_memory_mib", b"gpu_memory_mib"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ResizeLeaseResponse: _TypeAlias = ResizeLeaseResponse  # noqa: Y015
 
 @_typing.final
 class ListNodesRequest(_message.Message):
@@ -727,47 +946,123 @@ class HeartbeatRequest(_message.Message):
 
     EXECUTOR_ID_FIELD_NUMBER: _builtins.int
     LEASE_IDS_FIELD_NUMBER: _builtins.int
+    GPUS_FIELD_NUMBER: _builtins.int
     executor_id: _builtins.str
     """The id that it registered with."""
     @_builtins.property
     def lease_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Leases for which the executor holds arrays. Empty means none."""
 
+    @_builtins.property
+    def gpus(self) -> _containers.RepeatedCompositeFieldContainer[Global___GpuReport]:
+        """News of the node's GPUs. Empty means none, and leaves the last readings standing."""
+
     def __init__(
         self,
         *,
         executor_id: _builtins.str = ...,
         lease_ids: _abc.Iterable[_builtins.str] | None = ...,
+        gpus: _abc.Iterable[Global___GpuReport] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["executor_id", b"executor_id", "lease_ids", b"lease_ids"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["executor_id", b"executor_id", "gpus", b"gpus", "lease_ids", b"lease_ids"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___HeartbeatRequest: _TypeAlias = HeartbeatRequest  # noqa: Y015
 
 @_typing.final
+class GpuReport(_message.Message):
+    """What an executor has to say of one GPU."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    INDEX_FIELD_NUMBER: _builtins.int
+    READING_FIELD_NUMBER: _builtins.int
+    EVENTS_FIELD_NUMBER: _builtins.int
+    index: _builtins.int
+    """The GPU's position on the node, counted from zero."""
+    @_builtins.property
+    def reading(self) -> Global___GpuReading:
+        """Unset means that the driver gave none lately."""
+
+    @_builtins.property
+    def events(self) -> _containers.RepeatedCompositeFieldContainer[Global___GpuEvent]:
+        """Events that no reply has acknowledged yet; one that arrives twice is kept once. Empty means none."""
+
+    def __init__(
+        self,
+        *,
+        index: _builtins.int = ...,
+        reading: Global___GpuReading | None = ...,
+        events: _abc.Iterable[Global___GpuEvent] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["reading", b"reading"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["events", b"events", "index", b"index", "reading", b"reading"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GpuReport: _TypeAlias = GpuReport  # noqa: Y015
+
+@_typing.final
 class HeartbeatResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     ENDED_LEASE_IDS_FIELD_NUMBER: _builtins.int
+    GPU_LEASES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def ended_lease_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Those of `lease_ids` that are not running on this executor, whose arrays it should free. Empty means none."""
+
+    @_builtins.property
+    def gpu_leases(self) -> _containers.RepeatedCompositeFieldContainer[Global___GpuLease]:
+        """Those of `lease_ids` that are running on its GPUs. Any others are on its CPU."""
 
     def __init__(
         self,
         *,
         ended_lease_ids: _abc.Iterable[_builtins.str] | None = ...,
+        gpu_leases: _abc.Iterable[Global___GpuLease] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ended_lease_ids", b"ended_lease_ids"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ended_lease_ids", b"ended_lease_ids", "gpu_leases", b"gpu_leases"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___HeartbeatResponse: _TypeAlias = HeartbeatResponse  # noqa: Y015
+
+@_typing.final
+class GpuLease(_message.Message):
+    """What a lease may use of a GPU."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LEASE_ID_FIELD_NUMBER: _builtins.int
+    INDEX_FIELD_NUMBER: _builtins.int
+    MEMORY_MIB_FIELD_NUMBER: _builtins.int
+    lease_id: _builtins.str
+    """The lease."""
+    index: _builtins.int
+    """The GPU's position on the node, counted from zero."""
+    memory_mib: _builtins.int
+    """The most memory that its arrays may take, in MiB. Zero means none."""
+    def __init__(
+        self,
+        *,
+        lease_id: _builtins.str = ...,
+        index: _builtins.int = ...,
+        memory_mib: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["index", b"index", "lease_id", b"lease_id", "memory_mib", b"memory_mib"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GpuLease: _TypeAlias = GpuLease  # noqa: Y015
 
 @_typing.final
 class DeregisterExecutorRequest(_message.Message):

@@ -66,6 +66,11 @@ class SchedulerServiceStub:
                 request_serializer=gpuloom_dot_v1_dot_scheduler__pb2.GrantLeaseRequest.SerializeToString,
                 response_deserializer=gpuloom_dot_v1_dot_scheduler__pb2.GrantLeaseResponse.FromString,
                 _registered_method=True)
+        self.ResizeLease = channel.unary_unary(
+                '/gpuloom.v1.SchedulerService/ResizeLease',
+                request_serializer=gpuloom_dot_v1_dot_scheduler__pb2.ResizeLeaseRequest.SerializeToString,
+                response_deserializer=gpuloom_dot_v1_dot_scheduler__pb2.ResizeLeaseResponse.FromString,
+                _registered_method=True)
         self.ListNodes = channel.unary_unary(
                 '/gpuloom.v1.SchedulerService/ListNodes',
                 request_serializer=gpuloom_dot_v1_dot_scheduler__pb2.ListNodesRequest.SerializeToString,
@@ -138,6 +143,14 @@ class SchedulerServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ResizeLease(self, request, context):
+        """Changes the GPU memory of a lease that holds memory alone, for the executor that enforces it. Repeating it
+        is harmless. NOT_FOUND: the executor must register again. FAILED_PRECONDITION: the lease holds no GPU there.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListNodes(self, request, context):
         """Lists the known nodes by name, with what is free on each.
         """
@@ -199,6 +212,11 @@ def add_SchedulerServiceServicer_to_server(servicer, server):
                     servicer.GrantLease,
                     request_deserializer=gpuloom_dot_v1_dot_scheduler__pb2.GrantLeaseRequest.FromString,
                     response_serializer=gpuloom_dot_v1_dot_scheduler__pb2.GrantLeaseResponse.SerializeToString,
+            ),
+            'ResizeLease': grpc.unary_unary_rpc_method_handler(
+                    servicer.ResizeLease,
+                    request_deserializer=gpuloom_dot_v1_dot_scheduler__pb2.ResizeLeaseRequest.FromString,
+                    response_serializer=gpuloom_dot_v1_dot_scheduler__pb2.ResizeLeaseResponse.SerializeToString,
             ),
             'ListNodes': grpc.unary_unary_rpc_method_handler(
                     servicer.ListNodes,
@@ -385,6 +403,33 @@ class SchedulerService:
             '/gpuloom.v1.SchedulerService/GrantLease',
             gpuloom_dot_v1_dot_scheduler__pb2.GrantLeaseRequest.SerializeToString,
             gpuloom_dot_v1_dot_scheduler__pb2.GrantLeaseResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ResizeLease(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/gpuloom.v1.SchedulerService/ResizeLease',
+            gpuloom_dot_v1_dot_scheduler__pb2.ResizeLeaseRequest.SerializeToString,
+            gpuloom_dot_v1_dot_scheduler__pb2.ResizeLeaseResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -52,6 +52,10 @@ class SchedulerServiceStub:
     UNAVAILABLE: no executor is up. RESOURCE_EXHAUSTED: none has room now.
     FAILED_PRECONDITION: none ever will, or the lease given has ended.
     """
+    ResizeLease: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.ResizeLeaseRequest, _scheduler_pb2.ResizeLeaseResponse]
+    """Changes the GPU memory of a lease that holds memory alone, for the executor that enforces it. Repeating it
+    is harmless. NOT_FOUND: the executor must register again. FAILED_PRECONDITION: the lease holds no GPU there.
+    """
     ListNodes: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.ListNodesRequest, _scheduler_pb2.ListNodesResponse]
     """Lists the known nodes by name, with what is free on each."""
     RegisterExecutor: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.RegisterExecutorRequest, _scheduler_pb2.RegisterExecutorResponse]
@@ -86,6 +90,10 @@ class SchedulerServiceAsyncStub(SchedulerServiceStub):
     """Chooses the executor device that will finish the kernels soonest, and leases it. A lease never queues.
     UNAVAILABLE: no executor is up. RESOURCE_EXHAUSTED: none has room now.
     FAILED_PRECONDITION: none ever will, or the lease given has ended.
+    """
+    ResizeLease: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.ResizeLeaseRequest, _scheduler_pb2.ResizeLeaseResponse]  # type: ignore[assignment]
+    """Changes the GPU memory of a lease that holds memory alone, for the executor that enforces it. Repeating it
+    is harmless. NOT_FOUND: the executor must register again. FAILED_PRECONDITION: the lease holds no GPU there.
     """
     ListNodes: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.ListNodesRequest, _scheduler_pb2.ListNodesResponse]  # type: ignore[assignment]
     """Lists the known nodes by name, with what is free on each."""
@@ -154,6 +162,16 @@ class SchedulerServiceServicer(metaclass=_abc_1.ABCMeta):
         """Chooses the executor device that will finish the kernels soonest, and leases it. A lease never queues.
         UNAVAILABLE: no executor is up. RESOURCE_EXHAUSTED: none has room now.
         FAILED_PRECONDITION: none ever will, or the lease given has ended.
+        """
+
+    @_abc_1.abstractmethod
+    def ResizeLease(
+        self,
+        request: _scheduler_pb2.ResizeLeaseRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_scheduler_pb2.ResizeLeaseResponse, _abc.Awaitable[_scheduler_pb2.ResizeLeaseResponse]]:
+        """Changes the GPU memory of a lease that holds memory alone, for the executor that enforces it. Repeating it
+        is harmless. NOT_FOUND: the executor must register again. FAILED_PRECONDITION: the lease holds no GPU there.
         """
 
     @_abc_1.abstractmethod

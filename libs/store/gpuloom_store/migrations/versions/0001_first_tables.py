@@ -47,6 +47,7 @@ def upgrade() -> None:
         sa.Column("features", sa.JSON, nullable=False),
         sa.Column("time_us", sa.Double, nullable=False),
         sa.Column("power_w", sa.Double),
+        sa.Column("shared", sa.Boolean, nullable=False),
         sa.PrimaryKeyConstraint("id", name="pk_samples"),
         sqlite_autoincrement=True,
     )

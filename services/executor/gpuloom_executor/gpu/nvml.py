@@ -1,0 +1,176 @@
+"""The calls to NVML. Every question may go unanswered, whatever the reason, and the answer is then None."""
+
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import pynvml
+
+from gpuloom_perf.readings import EventKind, GpuEvent, GpuReading
+
+#: A program's own faults, as NVIDIA's device plugin for Kubernetes counts them: an engine exception, a page
+#: fault, a stopped channel, clean-up after an abort, a decoder exception, and a context switch timing out.
+APPLICATION_XIDS = frozenset({13, 31, 43, 45, 68, 109})
+#: The instance id of an event that concerns the whole board.
+_EVERY_INSTANCE = 0xFFFFFFFF
+_MAX_XIDS_AT_ONCE = 64
+
+
+def _ask(question: Callable[..., Any], *args: Any) -> Any:
+    try:
+        return question(*args)
+    except pynvml.NVMLError:
+        return None
+
+
+def _thousandths(amount: int | None) -> float | None:
+    return None if amount is None else amount / 1000
+
+
+@dataclass(frozen=True, slots=True)
+class Board:
+    """A physical GPU, whether or not CUDA shows it to this process."""
+
+    name: str
+    uuid: str
+    capability: tuple[int, int] | None
+
+
+class Nvml:
+    def __init__(self) -> None:
+        #: Why NVML cannot be used. CUDA may work all the same, as in a container without its library.
+        self.failure: str | None = None
+        self._cards: list[Card] = []
+        try:
+            pynvml.nvmlInit()
+        except pynvml.NVMLError as error:
+            self.failure = str(error)
+
+    def driver_version(self) -> str | None:
+        return None if self.failure else _ask(pynvml.nvmlSystemGetDriverVersion)
+
+    def cuda_version(self) -> tuple[int, int] | None:
+        """The newest CUDA that the driver supports."""
+        number = None if self.failure else _ask(pynvml.nvmlSystemGetCudaDriverVersion)
+        return None if number is None else (number // 1000, number % 1000 // 10)
+
+    def boards(self) -> list[Board]:
+        count = 0 if self.failure else _ask(pynvml.nvmlDeviceGetCount) or 0
+        handles = [_ask(pynvml.nvmlDeviceGetHandleByIndex, index) for index in range(count)]
+        return [
+            Board(
+                _ask(pynvml.nvmlDeviceGetName, handle) or "unnamed GPU",
+                _ask(pynvml.nvmlDeviceGetUUID, handle) or "",
+                _ask(pynvml.nvmlDeviceGetCudaComputeCapability, handle),
+            )
+            for handle in handles
+            if handle is not None
+        ]
+
+    def card(self, uuid: str) -> "Card | None":
+        """By CUDA's UUID, since the two number devices differently and NVML ignores CUDA_VISIBLE_DEVICES.
+
+        CUDA gives only the digits, and NVML knows those of a MIG instance under another prefix.
+        """
+        for prefix in () if self.failure else ("GPU-", "MIG-"):
+            spelt = prefix + uuid.removeprefix("GPU-").removeprefix("MIG-")
+            if (handle := _ask(pynvml.nvmlDeviceGetHandleByUUID, spelt)) is not None:
+                self._cards.append(Card(spelt, handle))
+                return self._cards[-1]
+        return None
+
+    def close(self) -> None:
+        if self.failure is None:
+            self.failure = "it was closed"
+            for card in self._cards:
+                card.close()
+            _ask(pynvml.nvmlShutdown)
+
+
+class Card:
+    """A GPU, or a MIG instance of one. An instance's temperature and power are its board's."""
+
+    def __init__(self, uuid: str, handle: Any) -> None:
+        self.uuid = uuid
+        self.is_instance = uuid.startswith("MIG-")
+        self._handle = self._board = handle
+        self._instance_id = self._xids = None
+        if self.is_instance:
+            self._board = _ask(pynvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle, handle) or handle
+            self._instance_id = _ask(pynvml.nvmlDeviceGetGpuInstanceId, handle)
+
+    def power_limit_w(self) -> float | None:
+        return _thousandths(_ask(pynvml.nvmlDeviceGetEnforcedPowerLimit, self._board))
+
+    def power_w(self) -> float | None:
+        return _thousandths(_ask(pynvml.nvmlDeviceGetPowerUsage, self._board))
+
+    def energy_j(self) -> float | None:
+        """Since the driver loaded. Cards older than Volta have no such counter."""
+        return _thousandths(_ask(pynvml.nvmlDeviceGetTotalEnergyConsumption, self._board))
+
+    def processes(self) -> int | None:
+        """Only their number: in a container, NVML's process ids are not the ones seen here."""
+        processes = _ask(pynvml.nvmlDeviceGetComputeRunningProcesses, self._handle)
+        return None if processes is None else len(processes)
+
+    def is_lost(self) -> bool:
+        try:
+            pynvml.nvmlDeviceGetMemoryInfo(self._handle)
+        except pynvml.NVMLError as error:
+            return bool(error.value == pynvml.NVML_ERROR_GPU_IS_LOST)
+        return False
+
+    def read(self) -> GpuReading:
+        rates = _ask(pynvml.nvmlDeviceGetUtilizationRates, self._handle)
+        # The first version of this counts the driver's own reserve as used.
+        memory = _ask(pynvml.nvmlDeviceGetMemoryInfo, self._handle, pynvml.nvmlMemory_v2)
+        if memory is None:
+            memory = _ask(pynvml.nvmlDeviceGetMemoryInfo, self._handle)
+        temperature_c = _ask(pynvml.nvmlDeviceGetTemperatureV, self._board, pynvml.NVML_TEMPERATURE_GPU)
+        if temperature_c is None:  # older drivers have only the call that newer ones deprecate
+            temperature_c = _ask(pynvml.nvmlDeviceGetTemperature, self._board, pynvml.NVML_TEMPERATURE_GPU)
+        return GpuReading(
+            utilization=None if rates is None else rates.gpu / 100,
+            used_memory_mib=None if memory is None else memory.used >> 20,
+            temperature_c=temperature_c,
+            power_w=self.power_w(),
+            processes=self.processes(),
+            corrected_ecc_errors=self._ecc_errors(pynvml.NVML_MEMORY_ERROR_TYPE_CORRECTED),
+            uncorrected_ecc_errors=self._ecc_errors(pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED),
+        )
+
+    def watch_xids(self) -> None:
+        """NVML reports only those that come after this. With a set for each card, none needs matching."""
+        wanted = pynvml.nvmlEventTypeXidCriticalError
+        if (_ask(pynvml.nvmlDeviceGetSupportedEventTypes, self._board) or 0) & wanted:
+            self._xids = _ask(pynvml.nvmlEventSetCreate)
+        if self._xids is not None:
+            _ask(pynvml.nvmlDeviceRegisterEvents, self._board, wanted, self._xids)
+
+    def new_xids(self) -> list[GpuEvent]:
+        """Returns at once."""
+        counts: Counter[int] = Counter()
+        for _ in range(0 if self._xids is None else _MAX_XIDS_AT_ONCE):
+            if (event := _ask(pynvml.nvmlEventSetWait, self._xids, 0)) is None:
+                break
+            if self._instance_id is None or event.gpuInstanceId in (self._instance_id, _EVERY_INSTANCE):
+                counts[event.eventData] += 1
+        return [GpuEvent(_kind(xid), time.time(), xid, count) for xid, count in counts.items()]
+
+    def close(self) -> None:
+        xids, self._xids = self._xids, None
+        if xids is not None:
+            _ask(pynvml.nvmlEventSetFree, xids)
+
+    def _ecc_errors(self, kind: int) -> int | None:
+        count: int | None = _ask(
+            pynvml.nvmlDeviceGetTotalEccErrors, self._board, kind, pynvml.NVML_VOLATILE_ECC
+        )
+        return count
+
+
+def _kind(xid: int) -> EventKind:
+    return "application_xid" if xid in APPLICATION_XIDS else "hardware_xid"
