@@ -99,7 +99,7 @@ def serve(
 
 @app.command()
 def status(cluster: Cluster = None, state: State = None, as_json: AsJson = False) -> None:
-    """Show the cluster's nodes, and what is free on each."""
+    """Show the cluster's nodes, what is free on each, and how their GPUs are doing."""
     from gpuloom_cli.listings import show_status
 
     show_status(cluster, state, as_json=as_json)
@@ -116,6 +116,24 @@ def jobs(
     from gpuloom_cli.listings import show_jobs
 
     show_jobs(cluster, state, include_ended=ended, as_json=as_json)
+
+
+@app.command()
+def doctor(
+    cluster: Cluster = None,
+    state: State = None,
+    gpu: Annotated[
+        bool, typer.Option("--gpu", help="Check every kind of kernel on the GPU against the CPU's result.")
+    ] = False,
+) -> None:
+    """Show what gpuloom finds on this machine, and why it uses no GPU if it does not."""
+    if gpu:
+        from gpuloom_engine.cuda import selfcheck
+
+        raise typer.Exit(selfcheck.main())
+    from gpuloom_cli.doctor import show_findings
+
+    show_findings(cluster, state)
 
 
 def dispatch(argv: Sequence[str]) -> None:
