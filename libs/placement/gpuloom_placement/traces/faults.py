@@ -1,0 +1,90 @@
+"""Reads node outages: InfiniteHBD's JSON events, or a CSV file with a row for each."""
+
+import json
+import math
+from collections import defaultdict, deque
+from pathlib import Path
+
+from gpuloom_placement.simulation.inputs import Fault
+from gpuloom_placement.traces.fields import TIME_UNITS
+from gpuloom_tables.files import TableError, read_text
+from gpuloom_tables.reader import parse_table
+from gpuloom_tables.table import Field, Table
+
+_FIELDS = {
+    "node": Field(("node", "node_id", "node_name", "hostname", "host", "name"), required=True, is_text=True),
+    "start": Field(
+        ("start", "start_time", "started", "started_at", "down", "from"), TIME_UNITS, required=True
+    ),
+    "end": Field(("end", "end_time", "ended", "ended_at", "repaired", "up", "to"), TIME_UNITS),
+    "duration": Field(("duration", "downtime"), TIME_UNITS),
+}
+_DAY_S = 86400.0
+
+
+def read_faults(path: str | Path) -> list[Fault]:
+    """In order of start. Raises TableError, a ValueError."""
+    path = Path(path)
+    text = read_text(path)
+    is_json = text.lstrip().startswith(("[", "{"))
+    faults = _from_events(path, text) if is_json else _from_rows(parse_table(text, path, _FIELDS))
+    return sorted(faults, key=lambda fault: fault.start_s)
+
+
+def _from_rows(table: Table) -> list[Fault]:
+    faults = []
+    rows = zip(
+        table.texts("node"), *table.instants_s("start", "end"), table.durations_s("duration"), strict=True
+    )
+    for row, (node, start_s, end_s, duration_s) in enumerate(rows):
+        assert start_s is not None
+        if not node:
+            raise table.error(row, "node", "every fault needs one")
+        if end_s is None:
+            if duration_s is None:
+                raise table.error(row, "end", "give the time of the repair, or a duration")
+            end_s = start_s + duration_s
+        if end_s < start_s:
+            raise table.error(row, "end", "that is before the fault began")
+        faults.append(Fault(node, start_s, end_s))
+    return faults
+
+
+def _from_events(path: Path, text: str) -> list[Fault]:
+    """An end closes the node's oldest open fault of its type. Those left open last until the final event."""
+    try:
+        records = json.loads(text)
+    except json.JSONDecodeError as error:
+        raise TableError(f"{path} line {error.lineno}: this is not valid JSON: {error.msg}") from None
+    if not isinstance(records, list):
+        raise TableError(f"{path}: give a list of events, each with node_id, event_time and event_type")
+    # Starts sort before ends, for the faults that have no length.
+    events = sorted(_event(path, number, record) for number, record in enumerate(records, 1))
+    open_s: defaultdict[tuple[str, str], deque[float]] = defaultdict(deque)
+    faults = []
+    for time_s, is_end, number, node, kind in events:
+        starts_s = open_s[node, kind]
+        if not is_end:
+            starts_s.append(time_s)
+        elif starts_s:
+            faults.append(Fault(node, starts_s.popleft(), time_s))
+        else:
+            raise TableError(f"{path} event {number}: it ends a fault of {node} that never started")
+    return faults + [
+        Fault(node, s, events[-1][0]) for (node, _), starts_s in open_s.items() for s in starts_s
+    ]
+
+
+def _event(path: Path, number: int, record: object) -> tuple[float, bool, int, str, str]:
+    match record:
+        case {
+            "node_id": str() | int() as node,
+            "event_time": int() | float() as days,
+            "event_type": "fault_start" | "fault_end" as event,
+        } if math.isfinite(days):
+            kind = json.dumps(record.get("fault_type"), sort_keys=True)
+            return days * _DAY_S, event == "fault_end", number, str(node), kind
+    raise TableError(
+        f"{path} event {number}: it needs a node_id, an event_time in days, "
+        "and an event_type of fault_start or fault_end"
+    )

@@ -1,0 +1,129 @@
+"""Reads a list of jobs: Alibaba's pods, Microsoft's ITP jobs, or an operator's own."""
+
+import re
+from pathlib import Path
+
+from gpuloom_placement.cluster import WHOLE, Demand
+from gpuloom_placement.simulation.inputs import TraceJob
+from gpuloom_placement.traces import fields
+from gpuloom_tables.files import TableError
+from gpuloom_tables.reader import read_table
+from gpuloom_tables.table import Field, Table, is_blank
+
+_ARRIVAL = ("arrival", "submit", "submitted", "submission", "creation", "created")
+
+
+def _time(*words: str) -> Field:
+    return Field([word + end for word in words for end in ("", "_time", "_at", "_date")], fields.TIME_UNITS)
+
+
+_FIELDS = {
+    "name": Field(("name", "job", "job_id", "id", "job_name", "pod", "pod_name"), is_text=True),
+    "gpu": Field((*fields.GPU_HEADINGS, "gpu_share", "gpu_fraction"), {"": 1.0, "%": 0.01}),
+    "gpu_milli": Field(("gpu_milli",)),
+    "gpu_memory": fields.GPU_MEMORY,
+    "cpu": fields.CPU,
+    "memory": fields.MEMORY,
+    "models": Field(("models", "gpu_spec", "gpu_models", "gpu_model", "gpu_type", "model"), is_text=True),
+    "replicas": Field(("replicas", "num_nodes", "n_nodes", "workers")),
+    "arrival": _time(*_ARRIVAL),
+    "duration": Field(("duration", "runtime", "elapsed"), fields.TIME_UNITS),
+    "start": _time("start", "started", "scheduled"),
+    "end": _time("end", "ended", "finish", "finished", "deletion"),
+    "priority": Field(("priority",)),
+    "team": Field(("team", "account", "group", "namespace"), is_text=True),
+}
+_MOST = 100_000
+
+
+def read_jobs(path: str | Path, gpus_per_node: int = 8) -> list[TraceJob]:
+    """In file order. Raises TableError, a ValueError.
+
+    ITP gives only a job's total, as `num_gpu`. There, one larger than `gpus_per_node` becomes a gang.
+    """
+    table = read_table(path, _FIELDS)
+    if not any(name in table for name in ("gpu", "gpu_milli", "gpu_memory")):
+        raise TableError(f"{path} has no gpu column; add one, with a share such as 0.5 or a number of GPUs")
+    gives_totals = _gives_only_totals(table)
+    requests = zip(
+        table.numbers("gpu", high=_MOST),
+        table.numbers("gpu_milli", whole=True),
+        fields.mib(table, "gpu_memory"),
+        fields.cpu_milli(table),
+        fields.mib(table, "memory"),
+        table.texts("models"),
+        table.numbers("replicas", low=1, high=_MOST, whole=True),
+        strict=True,
+    )
+    names, teams, times = table.texts("name"), table.texts("team"), _times(table)
+    priorities = table.numbers("priority", low=-(2**31), high=2**31 - 1, whole=True)
+    shapes: dict[object, tuple[Demand, int]] = {}
+    jobs = []
+    for row, request in enumerate(requests):
+        if request not in shapes:
+            gpu, gpu_milli, gpu_memory_mib, cpu_milli, memory_mib, models, replicas = request
+            count, milli = _gpus(table, row, gpu, gpu_milli, gpu_memory_mib)
+            if gives_totals and count > gpus_per_node:
+                each = max(size for size in range(1, gpus_per_node + 1) if count % size == 0)
+                count, replicas = each, count // each
+            allowed = _models(models) if count else frozenset()
+            demand = Demand(count, milli, gpu_memory_mib, cpu_milli, memory_mib, allowed_models=allowed)
+            shapes[request] = demand, int(replicas or 1)
+        name = names[row] or f"line-{table.lines[row]}"
+        jobs.append(TraceJob(name, *shapes[request], *times[row], int(priorities[row] or 0), teams[row]))
+    return jobs
+
+
+def _gives_only_totals(table: Table) -> bool:
+    per_node = ("gpu_milli", "cpu", "memory", "replicas")
+    return (
+        "gpu" in table and table.columns["gpu"].matched == "num_gpu" and not any(n in table for n in per_node)
+    )
+
+
+def _gpus(table: Table, row: int, gpu: float | None, milli: float | None, memory_mib: int) -> tuple[int, int]:
+    """How many GPUs, and the share of each."""
+    if milli is not None and milli > WHOLE:
+        raise table.error(row, "gpu_milli", f"one GPU is at most {WHOLE}")
+    if gpu is None and milli is None and not memory_mib and not _asks_for_a_host(table, row):
+        raise table.error(row, "gpu", "the job asks for nothing, so give an amount or remove the row")
+    if not gpu:
+        if milli and gpu is not None:
+            raise table.error(row, "gpu", "a job with a gpu_milli needs 1")
+        return int(bool(milli or memory_mib)), int(milli or 0)
+    if gpu < 1 and milli is None:
+        return 1, max(1, round(gpu * WHOLE))
+    if not gpu.is_integer():
+        advice = "give a share below 1 or a whole number" if milli is None else "beside gpu_milli, count GPUs"
+        raise table.error(row, "gpu", advice)
+    if milli is None or milli == WHOLE:
+        return int(gpu), WHOLE
+    if gpu > 1:
+        raise table.error(row, "gpu_milli", f"a job with several GPUs takes {WHOLE} of each")
+    if not milli and not memory_mib:
+        raise table.error(row, "gpu_milli", f"a job with a GPU takes 1 to {WHOLE} of it")
+    return 1, int(milli)
+
+
+def _asks_for_a_host(table: Table, row: int) -> bool:
+    return not (is_blank(table.texts("cpu")[row]) and is_blank(table.texts("memory")[row]))
+
+
+def _models(cell: str) -> frozenset[str]:
+    if is_blank(cell) or cell.casefold() in ("any", "*"):
+        return frozenset()
+    return frozenset(" ".join(model.split()) for model in re.split("[|,;\n]", cell) if model.strip())
+
+
+def _times(table: Table) -> list[tuple[float | None, float | None]]:
+    """Each job's arrival and duration. Without a duration, it ran from its start or arrival to its end."""
+    times = []
+    rows = zip(*table.instants_s("arrival", "start", "end"), table.durations_s("duration"), strict=True)
+    for row, (arrival_s, start_s, end_s, duration_s) in enumerate(rows):
+        began_s = arrival_s if start_s is None else start_s
+        if duration_s is None and began_s is not None and end_s is not None:
+            if end_s < began_s:
+                raise table.error(row, "end", "that is before the job began")
+            duration_s = end_s - began_s
+        times.append((start_s if arrival_s is None else arrival_s, duration_s))
+    return times

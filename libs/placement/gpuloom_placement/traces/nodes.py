@@ -1,0 +1,51 @@
+"""Reads a list of nodes."""
+
+from pathlib import Path
+
+from gpuloom_placement.cluster import Node
+from gpuloom_placement.traces import fields
+from gpuloom_placement.traces.models import declared_gpus
+from gpuloom_tables.reader import read_table
+from gpuloom_tables.table import Field, is_blank
+
+_FIELDS = {
+    "name": Field(("name", "sn", "node", "node_name", "hostname", "host", "node_id", "id"), is_text=True),
+    "gpu": Field(fields.GPU_HEADINGS, required=True),
+    "model": Field(("model", "gpu_model", "gpu_type", "gpu_name"), is_text=True),
+    "gpu_memory": fields.GPU_MEMORY,
+    "cpu": fields.CPU,
+    "memory": fields.MEMORY,
+    "count": Field(("count", "node_count")),
+}
+_MOST_GPUS = 64
+_MOST_COPIES = 1_000_000
+_UNNAMED_MODEL = "GPU"
+
+
+def read_nodes(path: str | Path) -> list[Node]:
+    """A row with a `count` stands for that many nodes, NAME-0 onwards. Raises TableError, a ValueError."""
+    table = read_table(path, _FIELDS)
+    rows = zip(
+        table.texts("name"),
+        table.numbers("gpu", high=_MOST_GPUS, whole=True),
+        table.texts("model"),
+        fields.mib(table, "gpu_memory"),
+        fields.cpu_milli(table),
+        fields.mib(table, "memory"),
+        table.numbers("count", low=1, high=_MOST_COPIES, whole=True),
+        strict=True,
+    )
+    nodes = []
+    lines: dict[str, int] = {}
+    for row, (name, gpu_count, model, gpu_memory_mib, cpu_milli, memory_mib, count) in enumerate(rows):
+        if "name" in table and not name:
+            raise table.error(row, "name", "every node needs a name")
+        model = _UNNAMED_MODEL if is_blank(model) else " ".join(model.split())
+        gpus = declared_gpus(model, int(gpu_count or 0), gpu_memory_mib)
+        stem = name or f"node-{row}"
+        for name in [stem] if count in (None, 1) else [f"{stem}-{copy}" for copy in range(int(count or 1))]:
+            if name in lines:
+                raise table.error(row, "name", f"line {lines[name]} already has a node named {name}")
+            lines[name] = table.lines[row]
+            nodes.append(Node(name, cpu_milli, memory_mib, gpus))
+    return nodes
