@@ -47,8 +47,8 @@ def undeclared(modules, requirements):
     }
 
 
-def test_a_bare_install_is_exactly_the_four_services():
-    assert set(DEPENDENCIES) == {requirement for service in SERVICES for requirement in group(service)}
+def test_a_bare_install_is_exactly_the_four_services_and_the_simulator():
+    assert set(DEPENDENCIES) == {each for name in [*SERVICES, "simulator"] for each in group(name)}
 
 
 def test_a_bare_install_has_all_that_the_code_imports(graph):
