@@ -10,12 +10,12 @@ from pathlib import Path
 from gpuloom._cluster.discovery import find_cluster
 from gpuloom._cluster.scheduler import Scheduler
 from gpuloom_cli.text import counted, printable
-from gpuloom_engine import disk_cache
 from gpuloom_engine.cuda import discovery
 from gpuloom_engine.cuda.driver import Gpu
 from gpuloom_executor.gpu.nvml import Nvml
 from gpuloom_executor.memory import total_bytes
 from gpuloom_perf import nvrtc
+from gpuloom_perf.cache import cache_directory
 from gpuloom_perf.host import cpu_spec
 from gpuloom_rpc.errors import GpuloomError
 from gpuloom_rpc.settings import load_settings
@@ -66,7 +66,7 @@ def _cpu() -> Iterator[str]:
 
 
 def _cache() -> Iterator[str]:
-    folder = disk_cache._directory()
+    folder = cache_directory("kernels")
     if folder is None or not os.access(folder, os.W_OK):
         yield "unusable, so each run compiles afresh; set GPULOOM_CACHE_DIR to a folder only you can write"
     else:

@@ -6,22 +6,11 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+from gpuloom_perf.cache import cache_directory
+
 MAX_FILES = 4096
 MAX_BYTES = 256 << 20
 _DIGEST_BYTES = 32
-
-
-def _directory() -> Path | None:
-    """The files are machine code, so a directory that another user could write to is not used."""
-    try:
-        home = os.environ.get("GPULOOM_CACHE_DIR")
-        base = os.environ.get("XDG_CACHE_HOME")
-        path = Path(home or Path(base or Path.home() / ".cache", "gpuloom"), "kernels")
-        path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        status = path.stat()
-    except (OSError, RuntimeError):
-        return None
-    return path if status.st_uid == os.geteuid() and not status.st_mode & 0o022 else None
 
 
 def _name(key: str) -> str:
@@ -33,7 +22,7 @@ def _digest(name: str, code: bytes) -> bytes:
 
 
 def read(key: str) -> bytes | None:
-    directory, name = _directory(), _name(key)
+    directory, name = cache_directory("kernels"), _name(key)
     if directory is None:
         return None
     try:
@@ -47,7 +36,7 @@ def read(key: str) -> bytes | None:
 
 
 def write(key: str, code: bytes) -> None:
-    directory, name = _directory(), _name(key)
+    directory, name = cache_directory("kernels"), _name(key)
     if directory is None:
         return
     with suppress(OSError):
