@@ -1,0 +1,82 @@
+"""The arrays that the hot path works on.
+
+A bank is the GPUs of one model on one node, or a node with none. Banks of one node each carry a copy
+of its cores and memory. Shares are in thousandths of a GPU.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+WHOLE = 1000
+#: Leftovers are priced and indexed in steps of this much.
+GRAIN = 10
+SIZES = WHOLE // GRAIN + 1
+#: GPUs in a bank and models in a cluster are each a bit of one word. Model 0 is "no GPU".
+MAX_BITS = 62
+
+# The index files each partly used GPU under its free share, and each bank under its number of unused
+# GPUs and, for jobs that want no GPU, under all that it has free.
+WHOLE_BUCKETS, HOST_BUCKETS, BUCKETS = SIZES - 1, SIZES + 15, SIZES + 24
+#: Within a bucket and model, entries are classed by free cores, from each of these up.
+CPU_CLASSES = np.array([0, 1, 2, 3, 4, 6, 8, 10, 12, 16, 20, 24, 32, 40, 48, 64, 80, 96, 128]) * 1000
+#: Nodes are searched in tiers of fault risk, safest first.
+TIERS = 4
+
+(GFGD, FGD, POWER_FGD, BEST_FIT, DOT_PRODUCT, GPU_PACKING, RANDOM) = range(7)
+#: The positions in a weight vector. Each term is in milli-GPU once it is weighted.
+TERMS = (
+    "leftovers", "stranded_by_cpu", "stranded_by_memory", "fragmentation", "free_gpus", "contested_model",
+    "gpu_power", "cpu_power", "fault_risk", "overload", "time", "energy",
+)  # fmt: skip
+(LEFTOVERS, BY_CPU, BY_MEMORY, FRAGMENTATION, FREE_GPUS, CONTESTED, GPU_POWER, CPU_POWER) = range(8)
+(FAULT_RISK, OVERLOAD, TIME, ENERGY) = range(8, 12)
+
+
+def _record(integers: str, floats: str = "") -> np.dtype[Any]:
+    return np.dtype([(name, "i8") for name in integers.split()] + [(name, "f8") for name in floats.split()])
+
+
+#: `sibling` is the next bank of the node, in a ring. `seen` is the last search that scored the bank.
+BANK = _record(
+    "first count model is_open tier sibling seen cpu free_cpu free_memory free_milli unused",
+    "fragment watts hazard",
+)
+#: `free_memory` is in thousandths of a MiB, so that neither a share nor a size is rounded.
+GPU = _record("free jobs memory free_memory")
+#: An entry of the index, in the doubly linked list of its cell; `cell` is -1 while it is in none.
+LINK = np.dtype([(name, "i4") for name in ("next", "previous", "cell", "bank")])
+#: `time` and `energy` are the current job's on this model, above its best, as a share of that.
+MODEL = _record("", "idle_w max_w price time energy")
+#: `models` has a bit for each allowed one. `gpu_memory` is zero for the same share as `milli`.
+REQUEST = _record("count milli gpu_memory cpu memory models replicas has_profile")
+#: The rest of the state: the policy, what it derives from the mix, and running totals.
+SHARED = _record(
+    "policy candidates regime searches random capacity allocated",
+    "cpu_per_gpu memory_per_gpu medium_load high_load hysteresis overload_knee overload_per_day fragment watts",
+)
+
+
+class State(NamedTuple):
+    shared: Any
+    banks: Any
+    gpus: Any
+    models: Any
+    #: The entries for GPUs, then for banks' unused GPUs, then for banks as hosts.
+    links: Any
+    #: The first entry of each cell, by tier, bucket, model and class of cores; and for each tier,
+    #: bucket and model, a bit for each class that has one.
+    heads: Any
+    occupied: Any
+    #: By regime and term.
+    weights: Any
+    #: What a leftover of each size is expected to waste.
+    waste: Any
+    #: The mix's distinct requests for cores, ascending. Then the share of its jobs that could use a
+    #: leftover, by model, number of those requests that fit, and size; and likewise for jobs of
+    #: several GPUs, by the number unused.
+    cpu_steps: Any
+    takers: Any
+    whole_takers: Any
+    #: By regime and kind of request: the buckets and models worth searching, best first, then -1.
+    order: Any

@@ -1,0 +1,198 @@
+"""A cluster's free capacity and a policy: the one place where the scheduler and the simulator decide."""
+
+import importlib
+import itertools
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuloom_placement import pricing, risk
+from gpuloom_placement.banks import Banks
+from gpuloom_placement.cluster import Demand, Node, Placement
+from gpuloom_placement.core import decisions, gfgd, records
+from gpuloom_placement.core.records import TERMS, WHOLE
+from gpuloom_placement.mix import Mix
+from gpuloom_placement.policies import NAMES, Policy
+
+#: Up to this many nodes, Python is quick enough, and numba is not loaded.
+UNCOMPILED_NODES = 16
+_MAX_REQUESTS = 4096
+#: Taken from a withdrawn GPU's free memory, so that nothing fits it.
+_WITHDRAWN = 1 << 60
+
+#: A job's predicted time, in any unit, and watts on each GPU model. Watts are zero if unknown.
+Profile = Mapping[str, tuple[float, float]]
+
+
+class Placer:
+    """Its nodes are fixed; build another when one joins or changes. Not thread-safe."""
+
+    def __init__(
+        self,
+        nodes: Sequence[Node],
+        policy: Policy,
+        mix: Mix | None = None,
+        *,
+        overload: risk.Overload = risk.Overload(),  # noqa: B008 (immutable)
+        seed: int = 0,
+        compiled: bool | None = None,
+    ) -> None:
+        self.banks = Banks(nodes)
+        self.mix = mix or Mix()
+        wanted = len(nodes) > UNCOMPILED_NODES if compiled is None else compiled
+        self.core: ModuleType = (
+            importlib.import_module("gpuloom_placement.core.compiled") if wanted else decisions
+        )
+        self.state = self.banks.empty_state()
+        self.shared = self.state.shared[0]
+        self.shared["random"] = 1 + seed % 2_147_483_646
+        self.shared["overload_knee"], self.shared["overload_per_day"] = overload.knee, overload.per_day
+        self._requests: dict[tuple[Demand, int, bool], tuple[NDArray[Any], NDArray[Any] | None]] = {}
+        self.held: frozenset[str] = frozenset()
+        self._closed: set[str] = set()
+        self.set_policy(policy)
+
+    @property
+    def regime(self) -> int:
+        return int(self.shared["regime"])
+
+    def set_policy(self, policy: Policy) -> None:
+        self.policy = policy
+        self.shared["policy"] = NAMES.index(policy.kind)
+        for name in ("candidates", "medium_load", "high_load", "hysteresis"):
+            self.shared[name] = getattr(policy, name)
+        self.reprice()
+
+    def observe(self, demand: Demand, replicas: int = 1) -> None:
+        """Learn from a job that has arrived."""
+        if self.mix.observe(demand, replicas):
+            self.reprice()
+
+    def reprice(self) -> None:
+        counts, models, state = self.mix.counts, self.banks.models, self.state
+        most_gpus = int(state.banks["count"].max(initial=0))
+        steps, takers, whole_takers = pricing.fragmentation_tables(self.mix.typical(), models, most_gpus)
+        state = state._replace(cpu_steps=steps, takers=takers, whole_takers=whole_takers)
+        if self.policy.kind == "gfgd":
+            gpus = np.bincount(state.banks["model"], state.banks["count"], len(models))
+            state.models["price"] = pricing.model_prices(counts, models, gpus)
+            cpu, self.shared["memory_per_gpu"] = pricing.per_gpu(counts)
+            self.shared["cpu_per_gpu"] = cpu * self.policy.cpu_headroom
+            weights = np.array(self.policy.weights, float)
+            waste = pricing.leftover_waste(counts) if len(state.gpus) else state.waste
+            state = state._replace(
+                weights=weights, waste=waste, order=pricing.search_order(weights, waste, state.models)
+            )
+        self.state = state
+        self.core.refresh(state, -1)
+
+    def set_node(self, name: str, *, is_open: bool, hazard: float = risk.NEVER_FAILED) -> None:
+        """Only an open node takes new work. `hazard` is its faults per 1,000 days."""
+        (self._closed.discard if is_open else self._closed.add)(name)
+        for at in self.banks.of_node[name]:
+            self.state.banks[at]["tier"], self.state.banks[at]["hazard"] = risk.tier(hazard), hazard
+        self._reopen(name)
+
+    def hold(self, names: Iterable[str]) -> None:
+        """Keep new work off just these nodes, besides those that are closed."""
+        before, self.held = self.held, frozenset(names)
+        for name in sorted(before ^ self.held):
+            self._reopen(name)
+
+    def hold_room_for(self, demand: Demand, replicas: int, rather: Collection[str] = ()) -> bool:
+        """Hold the open nodes that are nearest to fitting a job. False if all of them together never could.
+
+        Those that it would `rather` have come first, so that their progress in emptying is kept.
+        """
+        banks = self.state.banks
+        emptiest = np.lexsort(
+            (banks["cpu"] - banks["free_cpu"], banks["count"] * WHOLE - banks["free_milli"])
+        )
+        preferred = [at for name in sorted(rather) for at in self.banks.of_node.get(name, ())]
+        names: dict[str, int] = {}
+        for at in itertools.chain(preferred, emptiest):
+            node = self.banks.banks[at][0]
+            if node.name not in self._closed and node.name not in names:
+                own = self.state.gpus[banks[at]["first"] :][: banks[at]["count"]]
+                if room := self.banks.room_when_empty(at, demand, own["free_memory"] > -_WITHDRAWN // 2):
+                    names[node.name] = room
+                    if sum(names.values()) >= replicas:
+                        self.hold(names)
+                        return True
+        return False
+
+    def _reopen(self, name: str) -> None:
+        for at in self.banks.of_node[name]:
+            self.state.banks[at]["is_open"] = name not in self._closed and name not in self.held
+            self.core.refresh(self.state, at)
+
+    def set_gpu(self, name: str, index: int, *, withdrawn: bool) -> None:
+        """Keep new work off one GPU, or stop doing so. Calls must alternate."""
+        at, bit = self.banks.locate(Placement(name, (index,)))
+        gpu = self.state.gpus[self.state.banks[at]["first"] + bit.bit_length() - 1]
+        gpu["free_memory"] += -_WITHDRAWN if withdrawn else _WITHDRAWN
+
+    def place(
+        self, demand: Demand, replicas: int = 1, profile: Profile | None = None
+    ) -> tuple[Placement, ...] | None:
+        """Reserve room for every replica, or return None and change nothing."""
+        requests, among = self._request(demand, replicas, self._load_profile(demand, profile))
+        out = np.empty((replicas, 2), np.int64)
+        if among is None or not self.core.place(self.state, requests, 0, among, out):
+            return None
+        return tuple(self.banks.placement(at, chosen) for at, chosen in out.tolist())
+
+    def reserve(self, demand: Demand, placements: Iterable[Placement]) -> None:
+        """Count work that was placed by other means, or before a restart."""
+        self._add(demand, placements, 1)
+
+    def free(self, demand: Demand, placements: Iterable[Placement]) -> None:
+        self._add(demand, placements, -1)
+
+    def explain(
+        self, demand: Demand, placements: Sequence[Placement], profile: Profile | None = None
+    ) -> dict[str, float]:
+        """GFGD's weighted terms for the first replica. Call it straight after `place`."""
+        request = self._request(demand, 1, self._load_profile(demand, profile))[0][0]
+        at, chosen = self.banks.locate(placements[0])
+        self.free(demand, placements)
+        weights = self.state.weights[self.regime]
+        base, *scores = (
+            gfgd.evaluate(self.state, w, at, request, chosen)[0] for w in (0 * weights, *np.diag(weights))
+        )
+        self.reserve(demand, placements)
+        return {term: float(score - base) for term, score in zip(TERMS, scores, strict=True)}
+
+    def _add(self, demand: Demand, placements: Iterable[Placement], sign: int) -> None:
+        requests = self._request(demand, 1, False)[0]
+        for placement in placements:
+            self.core.reserve(self.state, requests, 0, *self.banks.locate(placement), sign)
+
+    def _request(
+        self, demand: Demand, replicas: int, has_profile: bool
+    ) -> tuple[NDArray[Any], NDArray[Any] | None]:
+        key = (demand, replicas, has_profile)
+        if key not in self._requests:
+            if len(self._requests) >= _MAX_REQUESTS:
+                self._requests.clear()
+            requests = np.array([self.banks.request(demand, replicas, has_profile)], records.REQUEST)
+            self._requests[key] = (requests, self.banks.among(demand))
+        return self._requests[key]
+
+    def _load_profile(self, demand: Demand, profile: Profile | None) -> bool:
+        """A model that the profile lacks counts as its worst."""
+        if not (profile and demand.gpu_count):
+            return False
+        models = self.state.models
+        known = np.array([profile.get(model, (np.nan, 0.0)) for model in self.banks.models])
+        if np.isnan(known[:, 0]).all():
+            return False
+        for name, cost in (
+            ("time", known[:, 0]),
+            ("energy", known[:, 0] * np.where(known[:, 1], known[:, 1], models["max_w"])),
+        ):
+            models[name] = np.nan_to_num(cost, nan=np.nanmax(cost)) / max(np.nanmin(cost), 1e-300) - 1
+        return True

@@ -1,0 +1,37 @@
+"""How likely a node is to fail, and a tightly shared GPU to crash its jobs."""
+
+import bisect
+from dataclasses import dataclass
+
+DAY_S = 86_400.0
+#: In the InfiniteHBD trace, recent faults predict the next and lifetime counts do not. These are its
+#: faults per 1,000 days up: within a day of a repair, a week, a month, later, and with no fault so far.
+STEPS_S = (DAY_S, 7 * DAY_S, 30 * DAY_S)
+_HAZARDS = (276.0, 20.0, 8.6, 3.1)
+NEVER_FAILED = 2.5
+MEDIAN_REPAIR_S = 0.85 * DAY_S
+
+
+def fault_hazard(since_repair_s: float | None) -> float:
+    """Faults per 1,000 days."""
+    return NEVER_FAILED if since_repair_s is None else _HAZARDS[bisect.bisect_right(STEPS_S, since_repair_s)]
+
+
+def tier(hazard: float) -> int:
+    return sum(hazard > step for step in _HAZARDS[1:])
+
+
+@dataclass(frozen=True, slots=True)
+class Overload:
+    """An assumption, since no public data measures this.
+
+    Each job on a shared GPU crashes `per_day` times a day when the GPU is full. The rate falls with
+    the square of the load above the `knee`, and is zero below it.
+    """
+
+    per_day: float = 0.0
+    knee: float = 0.8
+
+
+#: What `--overload` turns on.
+ASSUMED_OVERLOAD = Overload(per_day=1.0)

@@ -1,0 +1,1 @@
+"""The simulator. It places with the same code as the scheduler."""

@@ -1,0 +1,67 @@
+"""What a simulation gives."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuloom_placement.cluster import Placement
+from gpuloom_placement.simulation.inputs import TraceJob
+
+Series = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Curves:
+    """The cluster's state at a series of points. Percentages are of its GPU capacity."""
+
+    #: In `pack`, the GPU requested so far in percent; in `replay`, hours.
+    x: Series
+    allocated_pct: Series
+    #: Idle GPU that a job drawn from the mix could not use, by FGD's measure.
+    fragmented_pct: Series
+    #: GPUs and CPUs together.
+    watts: Series
+
+
+@dataclass(frozen=True)
+class PackResult:
+    policy: str
+    #: In the order in which they were placed, with any copies that inflation made.
+    jobs: list[TraceJob]
+    #: For each job, one for each replica; empty if it fitted nowhere.
+    placements: list[tuple[Placement, ...]]
+    #: One point after each job.
+    curves: Curves
+    decision_us: Series
+
+    def at(self, requested_pct: float, series: Series) -> float:
+        """A curve's value when requests reach this share of capacity, or at the end if they never do."""
+        return float(series[min(int(np.searchsorted(self.curves.x, requested_pct)), len(series) - 1)])
+
+
+@dataclass(frozen=True)
+class ReplayResult:
+    policy: str
+    jobs: int
+    #: Those that no node could ever hold. They are not failures.
+    refused: int
+    completed: int
+    #: Those that failed more often than they may be retried.
+    abandoned: int
+    #: Runs that a node's fault ended, and runs that crashed on an overloaded GPU.
+    interruptions: int
+    overload_crashes: int
+    #: Runs started, retries included.
+    starts: int
+    #: For each completed job: all its time in the queue, and the time from arrival to completion.
+    waiting_s: Series
+    completion_s: Series
+    energy_kwh: float
+    curves: Curves
+    decision_us: Series
+
+    @property
+    def failure_rate(self) -> float:
+        """The share of runs that failed."""
+        return (self.interruptions + self.overload_crashes) / max(self.starts, 1)
