@@ -21,6 +21,11 @@ class Service(StrEnum):
     TRAINER = auto()
 
 
+class Mode(StrEnum):
+    PACK = auto()
+    REPLAY = auto()
+
+
 Cluster = Annotated[
     str | None,
     typer.Option(metavar="ADDR", help="A scheduler. Default: GPULOOM_CLUSTER, or a live `gpuloom up`."),
@@ -87,6 +92,10 @@ def serve(
     name: Annotated[
         str | None, typer.Option("--name", metavar="NAME", help="Executor: its node. Default: the host name.")
     ] = None,
+    nodes: Annotated[
+        Path | None,
+        typer.Option(metavar="NODES.csv", help="Scheduler: declared capacity, with no executor behind it."),
+    ] = None,
     insecure: Annotated[
         bool, typer.Option("--insecure", help="Allow listening beyond loopback, where anyone can call it.")
     ] = False,
@@ -94,7 +103,8 @@ def serve(
     """Run one service until Ctrl-C or SIGTERM."""
     from gpuloom_cli.serve import Options, run_service
 
-    run_service(service.value, Options(listen, database, scheduler, predictor, advertise, name, insecure))
+    options = Options(listen, database, scheduler, predictor, advertise, name, nodes, insecure)
+    run_service(service.value, options)
 
 
 @app.command()
@@ -116,6 +126,80 @@ def jobs(
     from gpuloom_cli.listings import show_jobs
 
     show_jobs(cluster, state, include_ended=ended, as_json=as_json)
+
+
+@app.command()
+def simulate(
+    nodes: Annotated[
+        Path | None,
+        typer.Option(metavar="NODES.csv", help="A row a node: name, gpu, model, cpu, memory_gib."),
+    ] = None,
+    jobs: Annotated[
+        Path | None,
+        typer.Option(metavar="JOBS.csv", help="A row a job: name, gpu, cpu, memory_gib, arrival, duration."),
+    ] = None,
+    mode: Annotated[
+        Mode, typer.Option(help="pack: jobs never leave. replay: they arrive, queue, run and may fail.")
+    ] = Mode.PACK,
+    policy: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            help="gfgd (the default), fgd, power-fgd, best-fit, dot-product, gpu-packing, random, "
+            "or a POLICY.json. Repeat it, or use commas, to compare.",
+        ),
+    ] = None,
+    seed: Annotated[int, typer.Option(metavar="N", min=0, max=2**32 - 1, help="For all that is random.")] = 0,
+    inflate: Annotated[
+        float | None,
+        typer.Option(
+            metavar="R", help="Pack: shuffle, and resample until requests are R times GPU capacity."
+        ),
+    ] = None,
+    load: Annotated[
+        float | None,
+        typer.Option(
+            metavar="R", help="Replay: resample to R times GPU capacity. Default: the file's times."
+        ),
+    ] = None,
+    faults: Annotated[
+        str | None, typer.Option(metavar="FILE|model", help="Replay: node outages, from a file or modelled.")
+    ] = None,
+    overload: Annotated[
+        bool, typer.Option("--overload", help="Replay: let jobs crash on tightly shared GPUs.")
+    ] = False,
+    retries: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=0, max=1000, help="Replay: restarts of a job that fails. Default: 3."),
+    ] = None,
+    placements: Annotated[
+        Path | None, typer.Option(metavar="OUT.csv", help="Pack: write each job's node and GPUs here.")
+    ] = None,
+    html: Annotated[
+        Path | None, typer.Option(metavar="OUT.html", help="Write a report with plots here.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Compare placement policies on a trace of jobs. Without files, it runs a generated example."""
+    from gpuloom_cli.simulate import Options, run_simulation
+
+    run_simulation(
+        Options(
+            nodes=nodes,
+            jobs=jobs,
+            mode=mode.value,
+            policies=policy or (),
+            seed=seed,
+            inflate=inflate,
+            load=load,
+            faults=faults,
+            overload=overload,
+            retries=retries,
+            placements=placements,
+            html=html,
+            as_json=as_json,
+        )
+    )
 
 
 @app.command()

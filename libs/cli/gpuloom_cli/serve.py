@@ -4,7 +4,9 @@ import logging
 import signal
 import threading
 from dataclasses import dataclass
+from pathlib import Path
 
+from gpuloom_cli.text import printable
 from gpuloom_rpc.errors import InvalidArgumentError
 from gpuloom_rpc.server import Server, check_listen
 from gpuloom_rpc.settings import load_settings
@@ -20,6 +22,7 @@ class Options:
     predictor: str | None
     advertise: str | None
     name: str | None
+    nodes: Path | None
     insecure: bool
 
 
@@ -45,16 +48,23 @@ def _start(service: str, options: Options) -> Server:
     database = options.database or settings.database
     if database is None:
         raise InvalidArgumentError("no database: pass --database sqlite:///PATH, or set GPULOOM_DATABASE")
+    if options.nodes and service != "scheduler":
+        raise InvalidArgumentError("--nodes is for the scheduler")
     match service:
         case "predictor":
             from gpuloom_predictor.service import start as start_predictor
 
             return start_predictor(listen=listen, database=database, insecure=insecure)
         case "scheduler":
+            from gpuloom_placement.traces import read_nodes
             from gpuloom_scheduler.service import start as start_scheduler
 
+            try:
+                nodes = read_nodes(options.nodes) if options.nodes else []
+            except ValueError as error:
+                raise InvalidArgumentError(printable(str(error))) from error
             return start_scheduler(
-                listen=listen, database=database, predictor=options.predictor, insecure=insecure
+                listen=listen, database=database, predictor=options.predictor, nodes=nodes, insecure=insecure
             )
         case "trainer":
             from gpuloom_trainer.service import start as start_trainer

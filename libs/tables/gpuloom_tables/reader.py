@@ -52,7 +52,8 @@ def parse_table(text: str, path: Path, fields: Mapping[str, Field]) -> Table:
         name: Column(fields[name], header.cells[at], heading, unit, [row.cells[at] for row in rows])
         for (name, heading, unit), at in positions.items()
     }
-    return Table(path, separator, [row.line for row in rows], columns)
+    ignored = [heading for heading in header.cells if heading and _key(heading) not in spellings]
+    return Table(path, separator, [row.line for row in rows], columns, ignored)
 
 
 def _key(heading: str) -> str:
@@ -134,8 +135,8 @@ def _data_rows(path: Path, header: _Row, rows: Iterator[_Row]) -> Sequence[_Row]
 
 
 def _is_remark(cells: Sequence[str], width: int) -> bool:
-    """A comment, or a rule under the header. A row may also begin with an id such as `#12`."""
+    """A comment, a rule or a Markdown fence. A row may also begin with an id such as `#12`."""
     first = cells[0]
     if first.startswith("#"):
         return len(cells) != width or first[1:2] in ("", " ") or not any(cells[1:])
-    return first.startswith("--") and not "".join(cells).strip("-+")
+    return first.startswith(("--", "```")) and not "".join(cells).strip("-+`")

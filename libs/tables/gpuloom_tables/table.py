@@ -13,6 +13,10 @@ from gpuloom_tables.times import compound_seconds, day_comes_first, to_datetime
 _BLANKS = frozenset(("", "-", "--", "\u2013", "\u2014", "n/a", "#n/a", "na", "nan", "null", "none", "\\n"))
 _SHOWN_CHARS = 60
 _LARGEST = 1e30
+#: The years 2009 to 2050, as spreadsheets count days.
+_SERIAL_DAYS = (40_000, 55_000)
+#: As seconds, over three thousand years.
+_LIKELY_MS = 1e11
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,8 @@ class Table:
     #: The line on which each row starts.
     lines: Sequence[int]
     columns: Mapping[str, Column]
+    #: The headings that no field matched.
+    ignored: Sequence[str] = ()
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -121,7 +127,26 @@ class Table:
 
             return self._parse(name, seconds)
 
-        return [column(name) for name in names]
+        columns = [column(name) for name in names]
+        if kinds == ["numbers"]:
+            for name, values in zip(names, columns, strict=True):
+                self._check_seconds(name, values)
+        return columns
+
+    def _check_seconds(self, name: str, values: Sequence[float | None]) -> None:
+        """Bare numbers are seconds, unless they look like the days or milliseconds of a date."""
+        given = [value for value in values if value is not None]
+        if not given or (column := self.columns[name]).unit:
+            return
+        if _SERIAL_DAYS[0] <= min(given) and max(given) <= _SERIAL_DAYS[1]:
+            likely, unit = "a spreadsheet's dates", "days"
+        elif min(given) > _LIKELY_MS:
+            likely, unit = "milliseconds", "ms"
+        else:
+            return
+        if not column.cells[row := values.index(given[0])][-1].isalpha():
+            headings = f"{column.matched}_{unit} or {column.matched}_s"
+            raise self.error(row, name, f"these may be {likely}, so head the column {headings}")
 
     def _parse(self, name: str, parse: Callable[[str], float]) -> list[float | None]:
         cells = self.texts(name)

@@ -77,6 +77,8 @@ def _from_events(path: Path, text: str) -> list[Fault]:
 
 def _event(path: Path, number: int, record: object) -> tuple[float, bool, int, str, str]:
     match record:
+        case {"event_time": str(text)} if text.replace(".", "", 1).isdecimal():
+            return _event(path, number, {**record, "event_time": float(text)})
         case {
             "node_id": str() | int() as node,
             "event_time": int() | float() as days,

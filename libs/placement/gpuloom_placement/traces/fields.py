@@ -1,5 +1,7 @@
 """The columns and units that the kinds of trace share."""
 
+import logging
+
 from gpuloom_tables.table import Field, Table
 from gpuloom_tables.times import SECONDS
 
@@ -11,12 +13,27 @@ _MIB = {
 } | {"bytes": 2.0**-20}
 _CORES = {"": 1.0, "cores": 1.0, "core": 1.0, "vcpu": 1.0, "milli": 0.001, "millicores": 0.001, "m": 0.001}
 _MOST = 10**9
+_UNKNOWNS = ("nan", "na", "n/a", "#n/a")
+#: Columns of the Alibaba trace that say nothing about placement.
+_UNUSED = ("qos", "pod_phase")
+
+_log = logging.getLogger(__name__)
 
 TIME_UNITS = {"": 1.0, "s": 1.0} | SECONDS
 GPU_HEADINGS = ("gpu", "gpus", "num_gpu", "num_gpus", "gpu_count", "n_gpus", "gpu_request", "number_of_gpus")
 CPU = Field(("cpu", "cpus", "cores", "vcpu", "vcpus", "num_cpu", "num_cpus", "n_cpus", "cpu_request"), _CORES)
 MEMORY = Field(("memory", "mem", "ram", "memory_request"), _MIB)
 GPU_MEMORY = Field(("gpu_memory", "gpu_mem", "vram"), _MIB)
+
+
+def check_columns(table: Table) -> None:
+    """A blank amount is none. An unknown one, or one under a misspelt heading, must not pass for that."""
+    for name in ("gpu", "cpu", "memory"):
+        cells = table.texts(name)
+        if unknown := [cell for cell in set(cells) if cell.casefold() in _UNKNOWNS]:
+            raise table.error(min(map(cells.index, unknown)), name, "give an amount, or 0 for none")
+    if ignored := [heading for heading in table.ignored if heading not in _UNUSED]:
+        _log.warning("%s: these columns are not used: %s", table.path, ", ".join(map(repr, ignored)))
 
 
 def cpu_milli(table: Table) -> list[int]:

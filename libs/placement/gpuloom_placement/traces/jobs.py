@@ -44,6 +44,7 @@ def read_jobs(path: str | Path, gpus_per_node: int = 8) -> list[TraceJob]:
     table = read_table(path, _FIELDS)
     if not any(name in table for name in ("gpu", "gpu_milli", "gpu_memory")):
         raise TableError(f"{path} has no gpu column; add one, with a share such as 0.5 or a number of GPUs")
+    fields.check_columns(table)
     gives_totals = _gives_only_totals(table)
     requests = zip(
         table.numbers("gpu", high=_MOST),

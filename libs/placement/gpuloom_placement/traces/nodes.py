@@ -9,7 +9,9 @@ from gpuloom_tables.reader import read_table
 from gpuloom_tables.table import Field, is_blank
 
 _FIELDS = {
-    "name": Field(("name", "sn", "node", "node_name", "hostname", "host", "node_id", "id"), is_text=True),
+    "name": Field(
+        ("name", "sn", "node", "node_name", "hostname", "host", "machine", "node_id", "id"), is_text=True
+    ),
     "gpu": Field(fields.GPU_HEADINGS, required=True),
     "model": Field(("model", "gpu_model", "gpu_type", "gpu_name"), is_text=True),
     "gpu_memory": fields.GPU_MEMORY,
@@ -25,6 +27,7 @@ _UNNAMED_MODEL = "GPU"
 def read_nodes(path: str | Path) -> list[Node]:
     """A row with a `count` stands for that many nodes, NAME-0 onwards. Raises TableError, a ValueError."""
     table = read_table(path, _FIELDS)
+    fields.check_columns(table)
     rows = zip(
         table.texts("name"),
         table.numbers("gpu", high=_MOST_GPUS, whole=True),
@@ -40,6 +43,9 @@ def read_nodes(path: str | Path) -> list[Node]:
     for row, (name, gpu_count, model, gpu_memory_mib, cpu_milli, memory_mib, count) in enumerate(rows):
         if "name" in table and not name:
             raise table.error(row, "name", "every node needs a name")
+        for amount in ("cpu", "memory"):
+            if amount in table and is_blank(table.texts(amount)[row]):
+                raise table.error(row, amount, "every node needs an amount")
         model = _UNNAMED_MODEL if is_blank(model) else " ".join(model.split())
         gpus = declared_gpus(model, int(gpu_count or 0), gpu_memory_mib)
         stem = name or f"node-{row}"

@@ -1,0 +1,1 @@
+"""Compares the results of simulations: as figures, plots and a web page."""

@@ -1,0 +1,24 @@
+"""Finds the jobs of a trace that its cluster could never hold, which usually means a mistake in a file."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from gpuloom_placement.cluster import Node
+from gpuloom_placement.limits import why_never
+from gpuloom_placement.simulation.inputs import TraceJob
+
+
+def misfits(nodes: Sequence[Node], jobs: Iterable[TraceJob]) -> list[tuple[TraceJob, int, str]]:
+    """For each reason, commonest first: the first such job, how many there are, and the reason."""
+    kinds = list({(node.cpu_milli, node.memory_mib, node.gpus): node for node in nodes}.values())
+    reasons: dict[object, str | None] = {}
+    first: dict[str, TraceJob] = {}
+    counts: Counter[str] = Counter()
+    for job in jobs:
+        if (shape := (job.demand, job.replicas)) not in reasons:
+            one_node_decides = job.replicas == 1 and not job.demand.allowed_nodes
+            reasons[shape] = why_never(kinds if one_node_decides else nodes, *shape)
+        if reason := reasons[shape]:
+            first.setdefault(reason, job)
+            counts[reason] += 1
+    return [(first[reason], count, reason) for reason, count in counts.most_common()]
