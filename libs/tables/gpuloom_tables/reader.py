@@ -130,7 +130,8 @@ def _data_rows(path: Path, header: _Row, rows: Iterator[_Row]) -> Sequence[_Row]
     for line, cells in data:
         if len(cells) < width or any(cells[len(header.cells) :]):
             advice = "quote a value that holds the separator" if len(cells) > width else "some are missing"
-            raise TableError(f"{path} line {line}: {len(cells)} values under {width} headings; {advice}")
+            values = f"{len(cells)} value{'s' * (len(cells) > 1)}"
+            raise TableError(f"{path} line {line}: {values} under {width} headings; {advice}")
     return data
 
 

@@ -1,6 +1,6 @@
 """The report's plots. Matplotlib takes most of a second to import, so only a report imports this."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -137,7 +137,7 @@ def _distribution(
     axes.xaxis.set(major_formatter=_PLAIN_NUMBERS, minor_formatter=NullFormatter())
 
 
-def _bars(results: Sequence[Result], parts: dict[str, Sequence[float]], x_label: str, axes: Axes) -> None:
+def _bars(results: Sequence[Result], parts: Mapping[str, Sequence[float]], x_label: str, axes: Axes) -> None:
     rows, totals = range(len(results)), np.zeros(len(results))
     for (name, widths), colour in zip(parts.items(), ("#5b7083", "#b8c4ce"), strict=False):
         bars = axes.barh(rows, widths, 0.6, left=totals, color=colour, label=name)

@@ -76,17 +76,19 @@ def _from_events(path: Path, text: str) -> list[Fault]:
 
 
 def _event(path: Path, number: int, record: object) -> tuple[float, bool, int, str, str]:
-    match record:
-        case {"event_time": str(text)} if text.replace(".", "", 1).isdecimal():
-            return _event(path, number, {**record, "event_time": float(text)})
-        case {
-            "node_id": str() | int() as node,
-            "event_time": int() | float() as days,
-            "event_type": "fault_start" | "fault_end" as event,
-        } if math.isfinite(days):
-            kind = json.dumps(record.get("fault_type"), sort_keys=True)
-            return days * _DAY_S, event == "fault_end", number, str(node), kind
-    raise TableError(
-        f"{path} event {number}: it needs a node_id, an event_time in days, "
-        "and an event_type of fault_start or fault_end"
-    )
+    given = record if isinstance(record, dict) else {}
+    node, event = given.get("node_id"), given.get("event_type")
+    try:
+        days = float(str(given.get("event_time")))
+    except ValueError:
+        days = math.nan
+    if not isinstance(node, str | int):
+        raise TableError(f"{path} event {number}: it has no node_id")
+    if not math.isfinite(days):
+        raise TableError(
+            f"{path} event {number}: event_time is {given.get('event_time')}; give a number of days"
+        )
+    if event not in ("fault_start", "fault_end"):
+        raise TableError(f"{path} event {number}: event_type is {event}; give fault_start or fault_end")
+    kind = json.dumps(given.get("fault_type"), sort_keys=True)
+    return days * _DAY_S, event == "fault_end", number, str(node), kind
