@@ -10,6 +10,8 @@ from pathlib import Path
 from gpuloom_cli.forks import no_grpc_fork_handlers
 
 _FORK_WAIT_S = 30.0
+#: With no grace, gRPC cuts connections that are still closing, and their clients log that to stderr.
+_STOP_GRACE_S = 1.0
 _LOGGERS = ("executor", "predictor", "rpc", "scheduler", "store", "trainer")
 
 
@@ -89,7 +91,8 @@ class EmbeddedCluster:
             return None
 
         def keep(server: Server) -> str:
-            return self._services.enter_context(server).address
+            self._services.callback(server.stop, _STOP_GRACE_S)
+            return server.address
 
         database = sqlite_url(self._state)
         sockets = SocketDirectory()

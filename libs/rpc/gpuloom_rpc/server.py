@@ -45,7 +45,10 @@ class Server:
         with self._stopping, self._cleanup:
             _running.discard(self)
             self._checks.enter_graceful_shutdown()
-            self._server.stop(grace_s or None).wait()
+            try:
+                self._server.stop(grace_s or None).wait()
+            except RuntimeError:  # the grace needs a thread, and Python 3.12 may refuse one while it exits
+                self._server.stop(None).wait()
 
     def __enter__(self) -> "Server":
         return self
