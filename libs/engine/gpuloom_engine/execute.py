@@ -131,7 +131,8 @@ class _Run:
         assert into is not None
         if launch is not self.plan.steps[-1][0] or extents != into.shape:
             return False
-        if any(output == outputs[0] or output < len(self.plan.program.params) for output in outputs[1:]):
+        # `finish` copies such outputs, and nothing may run out of memory once the target has changed.
+        if len(set(outputs)) < len(outputs) or min(outputs) < len(self.plan.program.params):
             return False
         for stream, buffer, offset, own in zip(
             launch.kernel.streams, buffers, offsets, strides, strict=False

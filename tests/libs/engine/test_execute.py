@@ -118,6 +118,23 @@ def test_a_target_may_overlap_the_inputs(source, target):
     assert done.values == [None] and np.array_equal(data, expected)
 
 
+@pytest.mark.parametrize("allowed", [0, 1, 2])
+def test_a_run_that_is_short_of_memory_leaves_its_target_alone(monkeypatch, allowed):
+    doubled, squared = (ir.collect([n], ir.apply(op, x, x)) for op in (Op.ADD, Op.MUL))
+    plan = prepare(Program(PARAMS, (doubled, squared, squared)))
+    data, device, calls = np.arange(10.0), CpuDevice(threads=1), itertools.count()
+
+    def allocate(length, dtype):
+        if next(calls) >= allowed:
+            raise MemoryError
+        return np.empty(length, dtype)
+
+    monkeypatch.setattr(device, "allocate", allocate)
+    with pytest.raises(MemoryError):
+        execute(plan, [data, 10, 0, 1], device, Target(data, 0, (10,), (1,)))
+    assert np.array_equal(data, np.arange(10.0))
+
+
 @pytest.mark.parametrize(
     ("args", "into", "cause"),
     [

@@ -14,7 +14,7 @@ from gpuloom_engine.cuda import codegen
 from gpuloom_engine.cuda.driver import Gpu
 from gpuloom_engine.cuda.schedule import BLOCK, Schedule, choose, chunk_size
 from gpuloom_engine.device import Call, Returned
-from gpuloom_engine.errors import Cancelled, Unsupported
+from gpuloom_engine.errors import Cancelled, DeviceError, Unsupported
 from gpuloom_engine.kernel import Kernel
 from gpuloom_engine.words import axis_words, scalar_words, start_words
 from gpuloom_ir.types import Merger
@@ -45,12 +45,18 @@ def compiled(kernel: Kernel, schedule: Schedule, gpu: Gpu) -> tuple[Any, ...]:
 
 
 def launch(device: CudaDevice, call: Call) -> Returned:
+    """After MemoryError or Unsupported, the call's buffers are as they were."""
     kernel = call.kernel
     schedule = choose(kernel, call.geometry, start_words(kernel, call, device.address))
     size = chunk_size(kernel, schedule, call.geometry)
     run = _Run(device, call, schedule, size, -(-call.geometry.size // size))
     filters = run.size_filters()
-    folds = iter(run.fold([device.address(buffer) for pair in filters for buffer in pair]))
+    try:
+        folds = iter(run.fold([device.address(buffer) for pair in filters for buffer in pair]))
+    except MemoryError as error:  # for a later launch, or for pinned memory to read the folds through
+        if run.has_stored:
+            raise DeviceError(f"memory ran out after a kernel had stored its results: {error}") from None
+        raise
     outputs = (output for output, _ in filters)
     kinds = [sink.builder for sink in kernel.root.sinks if not sink.is_dense]
     values = [next(folds if isinstance(kind, Merger) else outputs) for kind in kinds]
@@ -66,6 +72,7 @@ class _Run:
     chunks: int
     kernel_us: float = 0.0
     compile_us: float = 0.0
+    has_stored: bool = False
 
     def size_filters(self) -> list[tuple[Buffer, Buffer]]:
         """For each filter, its output and where each chunk's elements start in it."""
@@ -118,6 +125,7 @@ class _Run:
             try:
                 if last > first:
                     stream.launch(functions[0], min(last - first, MAX_BLOCKS), BLOCK, words)
+                    self.has_stored |= kernel is call.kernel and len(kernel.streams) > kernel.reads
                 if finish and last == self.chunks:
                     stream.launch(functions[1], 1, BLOCK, words)
             finally:  # even after Ctrl-C, no kernel may outlive its buffers

@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 
 from gpuloom_engine.cuda import discovery, launch, transfers
-from gpuloom_engine.errors import Cancelled, Unsupported
-from gpuloom_engine.execute import execute
+from gpuloom_engine.errors import Cancelled, DeviceError, Unsupported
+from gpuloom_engine.execute import Target, execute
 from gpuloom_engine.plan import prepare
 from gpuloom_ir import build as ir
 from gpuloom_ir.errors import IRError
 from gpuloom_ir.nodes import Program
 from gpuloom_ir.ops import Op
-from gpuloom_ir.types import Scalar, Vec
+from gpuloom_ir.types import Fold, Scalar, Vec
 from gpuloom_perf import nvrtc
 from tests.support.clusters import BUSY, HOURS_OF_WORK, TOTAL
 from tests.support.cuda.emulator import emulated_gpu, needs_emulator
@@ -121,3 +121,18 @@ def test_a_card_too_old_for_nvrtc_is_left_out(find):
     new, old = emulated_gpu(0), dataclasses.replace(emulated_gpu(1), name="V100", capability=(7, 0))
     reason = "NVRTC 13 cannot compile for the V100 (sm_70); use the `cuda12` extra"
     assert find([old, new]) == discovery.Found((new,), reason)
+
+
+@needs_emulator
+def test_a_shortage_after_a_store_does_not_invite_a_retry(monkeypatch):
+    def refuse(nbytes):
+        raise MemoryError("no pinned memory")
+
+    vector, extent = Vec(Scalar.F64), [ir.const(8)]
+    x = ir.element(ir.param(0, vector), [ir.const(1)], ir.const(0))
+    outputs = (ir.collect(extent, ir.apply(Op.ADD, x, x)), ir.reduce(extent, Fold.ADD, x))
+    device = emulated_gpu().open(MIB)
+    data = device.upload(np.ones(8))
+    monkeypatch.setattr(device.stream, "pinned", refuse)
+    with pytest.raises(DeviceError, match="had stored its results: no pinned memory"):
+        execute(prepare(Program((vector,), outputs)), [data], device, Target(data, 0, (8,), (1,)))
