@@ -13,16 +13,18 @@ from gpuloom._gpu import OnGpu, gpu_buffer, own_device
 from gpuloom._runner import Argument, Destination, Outcome, Vector
 from gpuloom_engine.cpu.device import shared_device
 from gpuloom_engine.cuda import discovery
-from gpuloom_engine.errors import Unsupported
+from gpuloom_engine.errors import DeviceError, Unsupported
 from gpuloom_engine.execute import Execution, Target, execute
 from gpuloom_engine.features import count
 from gpuloom_engine.plan import Plan, prepare
+from gpuloom_engine.watch import Watched
 from gpuloom_ir.nodes import Program
 from gpuloom_perf.host import cpu_spec
 from gpuloom_perf.roofline import roofline_us
 
 if TYPE_CHECKING:
     from gpuloom_engine.cuda.device import CudaDevice
+    from gpuloom_engine.cuda.driver import Gpu
 
 #: Work that the CPU's roofline puts below this is not worth moving to a GPU.
 MIN_GPU_WORK_US = 200.0
@@ -41,21 +43,18 @@ class LocalRunner:
     def run(self, program: Program, args: Sequence[Argument], into: Destination | None = None) -> Outcome:
         plan = prepare(program)
         vectors = [arg for arg in (*args, into and into.vector) if isinstance(arg, Vector)]
-        device = _gpu_for(plan, args, vectors) if self._may_use_gpu else None
-        if device is None:
+        gpu = _gpu_for(plan, args, vectors) if self._may_use_gpu else None
+        if gpu is None:
             return _on_cpu(plan, args, into, "cpu (in process)")
         largest = max(
             max(kernel.global_read_bytes, kernel.global_write_bytes) for kernel in count(plan, args)
         )
         kind = (program, int(largest).bit_length())
         if kind not in self._refusals:
-            residents = [vector.resident for vector in vectors]
-            try:
-                return _on_gpu(plan, args, into, device)
-            except (MemoryError, Unsupported) as error:
-                self._refuse(kind, f"the {device.gpu.name} could not take it: {error}")
-            for vector, resident in zip(vectors, residents, strict=True):
-                vector.resident = resident  # frees what was uploaded in vain
+            done = _try_gpu(plan, args, into, vectors, gpu)
+            if isinstance(done, Outcome):
+                return done
+            self._refuse(kind, f"the {gpu.name} could not take it: {done}")
         return _on_cpu(plan, args, into, f"cpu (in process; {self._refusals[kind]})")
 
     def _refuse(self, kind: Hashable, reason: str) -> None:
@@ -66,16 +65,21 @@ class LocalRunner:
         self._refusals[kind] = reason
 
 
-def _gpu_for(plan: Plan, args: Sequence[Argument], vectors: Sequence[Vector]) -> CudaDevice | None:
+def _gpu_for(plan: Plan, args: Sequence[Argument], vectors: Sequence[Vector]) -> Gpu | None:
     """Work follows an array that only a GPU has. An upload is not weighed, since it happens once."""
-    gpus = discovery.find_gpus().gpus
-    if not gpus or not plan.launches:
+    if not plan.launches or not (discovery.would_start_cuda() or discovery.find_gpus().gpus):
         return None
+    if (device := _sole_holder(vectors)) is not None:
+        return device.gpu
+    work_us = sum(roofline_us(kernel, _cpu()) for kernel in count(plan, args))
+    return next(iter(discovery.find_gpus().gpus), None) if work_us >= MIN_GPU_WORK_US else None
+
+
+def _sole_holder(vectors: Sequence[Vector]) -> CudaDevice | None:
     for vector in reversed(vectors):
         if vector.host is None and (buffer := gpu_buffer(vector)) is not None:
             return buffer.device
-    work_us = sum(roofline_us(kernel, _cpu()) for kernel in count(plan, args))
-    return own_device(gpus[0]) if work_us >= MIN_GPU_WORK_US else None
+    return None
 
 
 def _outcome(done: Execution, values: list[Any], device: str) -> Outcome:
@@ -99,7 +103,30 @@ def _on_cpu(plan: Plan, args: Sequence[Argument], into: Destination | None, name
     )
 
 
-def _on_gpu(plan: Plan, args: Sequence[Argument], into: Destination | None, device: CudaDevice) -> Outcome:
+def _try_gpu(
+    plan: Plan, args: Sequence[Argument], into: Destination | None, vectors: Sequence[Vector], gpu: Gpu
+) -> Outcome | str:
+    """The outcome, or why the CPU has to do the work. In that case every array still has its old values."""
+    residents = [vector.resident for vector in vectors]
+    watched = None
+    try:
+        device = _sole_holder(vectors) or own_device(gpu)  # the card may be too full even for a context
+        watched = Watched(device)
+        return _on_gpu(plan, args, into, device, watched)
+    except BaseException as error:
+        written = into.vector if into is not None and watched is not None and watched.has_written else None
+        if written is not None and (written.host is None or written.is_lent):
+            raise  # its old values are gone, so the work cannot be done again
+        for vector, resident in zip(vectors, residents, strict=True):
+            vector.resident = None if vector is written else resident  # frees what was uploaded in vain
+        if isinstance(error, MemoryError | Unsupported | DeviceError):
+            return str(error)
+        raise
+
+
+def _on_gpu(
+    plan: Plan, args: Sequence[Argument], into: Destination | None, device: CudaDevice, watched: Watched
+) -> Outcome:
     def placed(vector: Vector) -> Any:
         buffer = gpu_buffer(vector)
         if buffer is None or buffer.device.gpu is not device.gpu:
@@ -110,7 +137,8 @@ def _on_gpu(plan: Plan, args: Sequence[Argument], into: Destination | None, devi
 
     buffers = [placed(arg) if isinstance(arg, Vector) else arg for arg in args]
     target = None if into is None else Target(placed(into.vector), into.offset, into.shape, into.strides)
-    done = execute(plan, buffers, device, target)
+    watched.destination = target and target.array
+    done = execute(plan, buffers, watched, target)
     if into is not None:
         into.vector.host = None
     values = [

@@ -3,12 +3,15 @@
 import importlib
 import importlib.util
 import os
+import sys
 from dataclasses import dataclass
 from functools import cache
 
 from gpuloom_engine.cuda.compiler import architecture_for
 from gpuloom_engine.cuda.driver import Gpu
 from gpuloom_perf import nvrtc
+
+_DRIVER = "gpuloom_engine.cuda.cupy_driver"
 
 
 @dataclass(frozen=True)
@@ -19,11 +22,21 @@ class Found:
 
 
 @cache
+def _has_cupy() -> bool:
+    return importlib.util.find_spec("cupy") is not None
+
+
+def would_start_cuda() -> bool:
+    """Whether `find_gpus` has yet to import CuPy. That is slow, and no later fork can then use CUDA."""
+    return _DRIVER not in sys.modules and _has_cupy()
+
+
+@cache
 def find_gpus() -> Found:
     if importlib.util.find_spec("cupy") is None:
         return Found(reason="CuPy is not installed; install gpuloom with its `cuda12` or `cuda13` extra")
     try:
-        visible = importlib.import_module("gpuloom_engine.cuda.cupy_driver").gpus()
+        visible = importlib.import_module(_DRIVER).gpus()
         usable = tuple(gpu for gpu in visible if architecture_for(gpu.capability) is not None)
     except Exception as error:  # whatever is wrong with CUDA, the CPU still works
         return Found(reason=_explain(error))

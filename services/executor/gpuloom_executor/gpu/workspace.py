@@ -10,13 +10,12 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from gpuloom_engine.cuda.device import CudaDevice
 from gpuloom_engine.cuda.driver import Gpu
-from gpuloom_engine.device import Call, Returned
 from gpuloom_engine.errors import DeviceError, Unsupported
 from gpuloom_engine.execute import Target, execute
 from gpuloom_engine.features import count
 from gpuloom_engine.plan import Plan
+from gpuloom_engine.watch import Watched
 from gpuloom_executor.devices import CpuBackend, Ran, Resize, on_host, vectors_of, wrap_results
 from gpuloom_executor.gpu.allowance import Allowance
 from gpuloom_executor.gpu.meter import Meter, Span
@@ -140,7 +139,7 @@ class GpuWorkspace:
         refusal = self._refusals.get(kind)
         if refusal is not None and refusal.stands(self._free_bytes() - more_bytes):
             return refusal.reason
-        watched, make_room = _Watched(self._device), self._allowance.make_room
+        watched, make_room = Watched(self._device), self._allowance.make_room
         try:
             if not (make_room(more_bytes) or (_may_need_less(plan) and make_room(upload_bytes))):
                 return TOO_LARGE
@@ -170,7 +169,7 @@ class GpuWorkspace:
         args: Sequence[Any],
         into: Target | None,
         cancelled: Callable[[], bool],
-        watched: "_Watched",
+        watched: Watched,
     ) -> Ran:
         """New copies are kept only if the run succeeds."""
         buffers = {
@@ -206,26 +205,6 @@ class GpuWorkspace:
     def _fail(self, error: Exception) -> None:
         self._failed = True
         self._card.note_failure(error)
-
-
-class _Watched:
-    """A device that knows whether a launch may have written to the destination."""
-
-    def __init__(self, device: CudaDevice) -> None:
-        self.allocate, self.address, self.slice_rows = device.allocate, device.address, device.slice_rows
-        self.destination: Any = None
-        self.has_written = False
-        self._device = device
-
-    def launch(self, call: Call) -> Returned:
-        before = self.has_written
-        if self.destination is not None:
-            self.has_written |= any(b is self.destination for b in call.buffers[call.kernel.reads :])
-        try:
-            return self._device.launch(call)
-        except (MemoryError, Unsupported):  # a launch allocates and compiles before it stores anything
-            self.has_written = before
-            raise
 
 
 def _may_need_less(plan: Plan) -> bool:

@@ -11,8 +11,10 @@ import gpuloom
 import gpuloom.numpy as gnp
 from gpuloom import _gpu, _local, _session
 from gpuloom._lazy import limits
-from gpuloom_engine.cuda.device import Buffer
+from gpuloom_engine.cuda import discovery
+from gpuloom_engine.cuda.device import Buffer, CudaDevice
 from gpuloom_engine.cuda.interop import Export
+from gpuloom_engine.errors import DeviceError
 from tests.support.arrays import assert_same, lazy
 from tests.support.cuda import emulator
 from tests.support.numpy_programs import Twins
@@ -66,6 +68,64 @@ def test_work_too_large_runs_on_the_cpu_and_says_so_once(gpu, report, caplog):
     assert all(name.startswith("cpu") and "GPU memory needed" in name for name in devices(report))
     assert len(caplog.records) == 1 and "runs on the CPU" in caplog.text
     assert (gpu.driver.uploaded_bytes, device.used_bytes) == (DATA.nbytes, 0)
+
+
+def test_small_work_does_not_start_cuda(monkeypatch, gpu, report):
+    searches = []
+    monkeypatch.setattr(discovery, "would_start_cuda", lambda: not searches)
+    monkeypatch.setattr(discovery, "find_gpus", lambda: searches.append(1) or discovery.Found((gpu,)))
+    monkeypatch.setattr(_local, "MIN_GPU_WORK_US", 200)
+    assert_same(lazy(DATA) * 2, DATA * 2)
+    assert not searches
+    monkeypatch.setattr(_local, "MIN_GPU_WORK_US", 0)
+    assert_same(lazy(DATA) * 2, DATA * 2)
+    assert devices(report) == ["cpu (in process)", "Emulated GPU (in process)"]
+
+
+@pytest.mark.parametrize("error", [DeviceError, MemoryError])
+@pytest.mark.parametrize("call", ["free_bytes", "new_stream", "load"])
+def test_a_busy_or_broken_gpu_leaves_the_work_to_the_cpu(monkeypatch, gpu, report, call, error):
+    def refuse(*_):
+        raise error("the card is busy")
+
+    monkeypatch.setattr(gpu.driver, call, refuse)
+    assert_same(lazy(DATA) * 2, DATA * 2)
+    assert devices(report) == ["cpu (in process; the Emulated GPU could not take it: the card is busy)"]
+
+
+def fail_after_launching(monkeypatch, error):
+    launch = CudaDevice.launch
+
+    def fail(device, call):
+        launch(device, call)
+        raise error
+
+    monkeypatch.setattr(CudaDevice, "launch", fail)
+
+
+def test_a_write_that_fails_on_the_gpu_is_applied_once(monkeypatch):
+    a = lazy(DATA)
+    with monkeypatch.context() as patch:
+        fail_after_launching(patch, DeviceError("fell off the bus"))
+        a[2:].__imul__(2)
+    assert_same(a * 2, np.concatenate([DATA[:2] * 2, DATA[2:] * 4]))
+
+
+def test_an_interrupted_write_leaves_both_copies_alike(monkeypatch):
+    a = lazy(DATA)
+    gpuloom.evaluate(a * 2)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        fail_after_launching(patch, KeyboardInterrupt())
+        a[2:] *= 2
+    assert_same(a * 2, DATA * 2)
+    assert_same(a, DATA)
+
+
+def test_a_failed_write_is_not_repeated_once_the_old_values_are_gone(monkeypatch):
+    [a] = gpuloom.evaluate(lazy(DATA) * 2)
+    fail_after_launching(monkeypatch, DeviceError("fell off the bus"))
+    with pytest.raises(DeviceError, match="fell off the bus"):
+        a[2:] *= 2
 
 
 def test_a_write_to_memory_that_numpy_shares_happens_there():
