@@ -11,6 +11,7 @@ from gpuloom_engine.cuda import discovery
 from gpuloom_engine.cuda.device import Buffer, CudaDevice
 from gpuloom_engine.cuda.interop import Export, borrow
 from gpuloom_engine.cuda.samples import Sample, samples
+from gpuloom_engine.errors import DeviceError
 from gpuloom_engine.execute import Target, execute
 from gpuloom_engine.plan import prepare
 
@@ -26,7 +27,13 @@ def main(rows: int = 1_000_003) -> int:
     failures = 0
     for gpu in found.gpus:
         print(f"GPU {gpu.ordinal}: {gpu.name} (sm_{gpu.capability[0]}{gpu.capability[1]}, {gpu.uuid})")
-        for name, check in _checks(gpu.open(_LIMIT_BYTES), rows):
+        try:
+            device = gpu.open(_LIMIT_BYTES)
+        except (DeviceError, MemoryError) as error:  # it is full, or another process has it to itself
+            failures += 1
+            print(f"  FAILED  opening it: {error}; check `nvidia-smi` for other processes")
+            continue
+        for name, check in _checks(device, rows):
             try:
                 check()
             except Exception as error:  # the other checks may still tell something
@@ -52,8 +59,11 @@ def _check_transfers(device: CudaDevice, rows: int) -> None:
 
 
 def _check_limit(device: CudaDevice) -> None:
+    small = device.gpu.open(8 << 20)
+    for mib in (5, 7):  # the second fits only if the pool gives up the first, which it has cached
+        small.allocate(mib << 20, np.dtype(np.uint8))
     try:
-        device.allocate(_LIMIT_BYTES + 1, np.dtype(np.uint8))
+        small.allocate(9 << 20, np.dtype(np.uint8))
     except MemoryError:
         return
     raise AssertionError("more than the limit was allocated")

@@ -6,6 +6,7 @@ import pytest
 
 from gpuloom_engine.cuda import selfcheck
 from gpuloom_engine.cuda.samples import samples
+from gpuloom_engine.errors import DeviceError
 from tests.support.cuda import emulator
 
 ROOT = Path(__file__).parents[4]
@@ -32,6 +33,15 @@ def test_a_wrong_result_fails_the_check(monkeypatch, capsys):
     monkeypatch.setattr(selfcheck, "samples", lambda rows: [next(samples(rows))])
     assert selfcheck.main(rows=100) == 1
     assert "FAILED  bool arithmetic" in capsys.readouterr().out
+
+
+def test_a_card_that_cannot_be_opened_fails_the_check(monkeypatch, capsys):
+    def refuse():
+        raise DeviceError("cudaErrorDevicesUnavailable")
+
+    monkeypatch.setattr(emulator.install(monkeypatch).driver, "new_stream", refuse)
+    assert selfcheck.main() == 1
+    assert "FAILED  opening it: cudaErrorDevicesUnavailable" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("module", ["benchmarks.gpu_check", "benchmarks.gpu"])
