@@ -220,6 +220,36 @@ def doctor(
     show_findings(cluster, state)
 
 
+@app.command()
+def evolve(
+    nodes: Annotated[Path, typer.Option(metavar="NODES.csv", help="As for `simulate`.")],
+    jobs: Annotated[list[Path], typer.Option(metavar="JOBS.csv", help="Repeat it for several workloads.")],
+    out: Annotated[Path, typer.Option(metavar="POLICY.json", help="Where the winner goes.")],
+    faults: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Node outages. Default: modelled.")
+    ] = None,
+    start: Annotated[
+        str | None, typer.Option(metavar="POLICY", help="gfgd, or a policy file. Default: hand-set weights.")
+    ] = None,
+    failure_budget: Annotated[
+        float, typer.Option(metavar="R", help="The most failures allowed, as a multiple of FGD's.")
+    ] = 0.5,
+    power_value: Annotated[
+        float, typer.Option(metavar="R", help="The points of allocation that 1% less power is worth.")
+    ] = 0.2,
+    generations: Annotated[int, typer.Option(metavar="N")] = 20,
+    population: Annotated[int, typer.Option(metavar="N")] = 20,
+    seed: Annotated[int, typer.Option(metavar="N")] = 0,
+    workers: Annotated[int | None, typer.Option(metavar="N", help="Default: one for each core.")] = None,
+) -> None:
+    """Evolve GFGD's weights for a cluster and its jobs. After a kill, the same command resumes."""
+    from gpuloom_cli.evolve import evolve_from_files
+
+    search = {"generations": generations, "population": population, "seed": seed, "workers": workers}
+    goals = {"failure_budget": failure_budget, "power_value": power_value}
+    raise typer.Exit(evolve_from_files(nodes, jobs, out, faults, start, **search, **goals))
+
+
 def dispatch(argv: Sequence[str]) -> None:
     # Calling `app` itself would replace sys.excepthook, which belongs to the script.
     typer.main.get_command(app).main(argv, prog_name="gpuloom")

@@ -145,6 +145,15 @@ class Placer:
             return None
         return tuple(self.banks.placement(at, chosen) for at, chosen in out.tolist())
 
+    def could_hold(self, demand: Demand, replicas: int) -> bool:
+        """Whether the job would fit if every node were empty and in service."""
+        room = 0
+        for at, (_, gpus) in enumerate(self.banks.banks):
+            room += self.banks.room_when_empty(at, demand, [True] * len(gpus))
+            if room >= replicas:
+                return True
+        return False
+
     def reserve(self, demand: Demand, placements: Iterable[Placement]) -> None:
         """Count work that was placed by other means, or before a restart."""
         self._add(demand, placements, 1)

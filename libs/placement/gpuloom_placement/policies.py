@@ -29,7 +29,7 @@ class Policy:
     high_load: float = 0.63
     hysteresis: float = 0.02
     #: GPU counts as stranded beside fewer cores than this multiple of what the mix asks for with it.
-    cpu_headroom: float = 1.0
+    cpu_headroom: float = 0.7
     #: How it was made, for people to read.
     notes: dict[str, Any] = field(default_factory=dict, compare=False)
 
@@ -44,7 +44,7 @@ _SETTINGS = {
 
 
 def _hand_set(gpu_power: float, cpu_power: float) -> tuple[float, ...]:
-    return (1.0, 0.3, 0.1, 0.1, 1.0, 0.1, gpu_power, cpu_power, 10.0, 100.0, 0.3, 0.1)
+    return (1.0, 0.3, 0.1, 0.1, 1.0, 0.1, gpu_power, cpu_power, 10.0, 1000.0, 0.3, 0.1)
 
 
 #: Where evolution starts.

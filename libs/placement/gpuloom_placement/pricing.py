@@ -113,8 +113,8 @@ def model_prices(counts: Mapping[Demand, float], models: Sequence[str], gpus: Ar
 
 
 def per_gpu(counts: Mapping[Demand, float]) -> tuple[float, float]:
-    """The milli-cores and MiB that GPU jobs ask for, for each GPU."""
-    jobs = [(demand, count) for demand, count in counts.items() if demand.gpu_count]
+    """The milli-cores and MiB asked for with each GPU. Jobs with no GPU compete for them too, and count."""
+    jobs = counts.items()
     gpus = max(sum(count * demand.gpu_count * demand.gpu_milli for demand, count in jobs), 1) / WHOLE
     cpu = sum(count * demand.cpu_milli for demand, count in jobs)
     memory = sum(count * demand.memory_mib for demand, count in jobs)

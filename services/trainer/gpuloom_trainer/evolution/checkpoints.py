@@ -1,0 +1,23 @@
+"""The last finished generation, on disk, so that a killed run goes on where it was."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+
+def save(path: Path, fingerprint: str, generation: int, population: list[Any]) -> None:
+    partial = path.with_name(path.name + ".partial")
+    partial.write_text(
+        json.dumps({"fingerprint": fingerprint, "generation": generation, "population": population})
+    )
+    os.replace(partial, path)
+
+
+def load(path: Path, fingerprint: str) -> tuple[int, list[Any]] | None:
+    """None if there is none, or if it is of other inputs or settings."""
+    try:
+        saved = json.loads(path.read_text())
+        return (saved["generation"], saved["population"]) if saved["fingerprint"] == fingerprint else None
+    except (OSError, ValueError, KeyError, TypeError):
+        return None

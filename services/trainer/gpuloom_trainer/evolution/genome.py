@@ -1,0 +1,38 @@
+"""A policy as a list of numbers: the logarithms of its weights, and of its headroom of cores."""
+
+import math
+import random
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from gpuloom_placement.core.records import TERMS
+from gpuloom_placement.policies import REGIMES, Policy
+
+#: A weight this small stands for zero, which has no logarithm.
+_FLOOR, _CEILING = 1e-3, 1e5
+_HEADROOM = len(REGIMES) * len(TERMS)
+
+
+def encode(policy: Policy) -> list[float]:
+    return [
+        math.log(max(value, _FLOOR))
+        for value in (*(w for row in policy.weights for w in row), policy.cpu_headroom)
+    ]
+
+
+def decode(genes: Sequence[float], like: Policy) -> Policy:
+    values = [float(f"{math.exp(min(gene, math.log(_CEILING))):.3g}") for gene in genes]
+    weights = [value if value > _FLOOR else 0.0 for value in values]
+    rows = tuple(tuple(weights[at : at + len(TERMS)]) for at in range(0, _HEADROOM, len(TERMS)))
+    return replace(like, weights=rows, cpu_headroom=min(max(values[_HEADROOM], 0.1), 10.0))
+
+
+def mutate(genes: list[float], terms: Collection[str], scale: float) -> None:
+    """A weight changes in one regime, or in all alike, since most terms matter in much the same way in each."""
+    for term in random.sample(sorted(terms), min(random.randint(1, 4), len(terms))):
+        step = random.gauss(0, scale)
+        for regime in random.choice([(0,), (1,), (2,), (0, 1), (0, 1, 2), (0, 1, 2)]):
+            at = regime * len(TERMS) + TERMS.index(term)
+            genes[at] = max(genes[at] + step, math.log(_FLOOR))
+    if random.random() < 0.3:
+        genes[_HEADROOM] += random.gauss(0, scale / 6)

@@ -1,0 +1,190 @@
+"""The genetic algorithm. Staying within the failure budget ranks above any gain."""
+
+import hashlib
+import multiprocessing
+import os
+import random
+import signal
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from deap import base, tools
+
+from gpuloom_placement import policies
+from gpuloom_placement.cluster import Node
+from gpuloom_placement.core.records import TERMS
+from gpuloom_placement.policies import Policy
+from gpuloom_placement.simulation.inputs import Fault, TraceJob
+from gpuloom_trainer.evolution import checkpoints, genome
+from gpuloom_trainer.evolution.settings import Settings
+from gpuloom_trainer.evolution.trials import Trial, Verdict
+
+#: Seeds from here up are evolution's own, so that lower ones are unseen by any policy that it makes.
+_FIRST_SEED = 1_000_000
+_UNSEEN_SEEDS, _FINALISTS = 3, 3
+#: The search aims this far inside the budget, so that its winner also holds on seeds that it never saw.
+_MARGIN = 0.8
+
+
+@dataclass(frozen=True)
+class Outcome:
+    #: None if nothing both met the budget and beat the starting policy, on unseen seeds.
+    policy: Policy | None
+    message: str
+
+
+class _Fitness(base.Fitness):  # type: ignore[misc]
+    weights = (-1.0, 1.0)  # compared in this order: the excess over the budget, then the gain
+
+
+class _Individual(list[float]):
+    def __init__(self, genes: Sequence[float], values: Sequence[float] = ()) -> None:
+        super().__init__(genes)
+        self.fitness = _Fitness(tuple(values))
+
+
+_trials: Sequence[Trial] = ()
+
+
+def _set_up(trials: Sequence[Trial], in_worker: bool) -> None:
+    global _trials
+    _trials = trials
+    if in_worker:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends the pool
+
+
+def _judge(task: tuple[int, Policy, float, float]) -> Verdict:
+    return _trials[task[0]].judge(*task[1:])
+
+
+@contextmanager
+def _judges(trials: Sequence[Trial], workers: int) -> Iterator[Callable[..., Iterator[Verdict]]]:
+    if workers == 1:
+        _set_up(trials, False)
+        yield map
+        return
+    with multiprocessing.get_context("spawn").Pool(workers, _set_up, (trials, True)) as pool:
+        yield pool.imap
+
+
+def evolve(
+    nodes: Sequence[Node],
+    jobs: Sequence[TraceJob],
+    settings: Settings,
+    *,
+    more_jobs: Sequence[Sequence[TraceJob]] = (),
+    faults: Sequence[Fault] | None = None,
+    start: Policy | None = None,
+    checkpoint: Path | None = None,
+    progress: Callable[[int, int], None] | None = None,
+) -> Outcome:
+    """`more_jobs` are further workloads that the same policy must serve. `progress` gets generations done and in all."""
+    start = start or policies.HAND_SET
+    first = _FIRST_SEED + settings.seed * (1 + _UNSEEN_SEEDS)
+    seen = Trial(nodes, [jobs, *more_jobs], faults, (first,))
+    unseen = replace(seen, seeds=tuple(range(first + 1, first + 1 + _UNSEEN_SEEDS)))
+    terms = _terms_with_effect(seen)
+    fingerprint = _fingerprint(seen, settings, start)
+    workers = settings.workers or len(os.sched_getaffinity(0))
+    random_state = random.getstate()  # DEAP draws from the global generator
+    try:
+        with _judges((seen, unseen), min(workers, settings.population)) as judge:
+
+            def assess(individuals: list[_Individual]) -> None:
+                budget = _MARGIN * settings.failure_budget
+                tasks = [
+                    (0, genome.decode(each, start), budget, settings.power_value) for each in individuals
+                ]
+                for individual, verdict in zip(individuals, judge(_judge, tasks), strict=True):
+                    individual.fitness.values = (verdict.excess, verdict.gain)
+
+            done, saved = (checkpoint and checkpoints.load(checkpoint, fingerprint)) or (-1, [])
+            population = [_Individual(*entry) for entry in saved]
+            for generation in range(done + 1, settings.generations + 1):
+                random.seed(f"{settings.seed} {generation}")
+                scale = 1.5 - generation / max(settings.generations, 1)
+                children = _breed(
+                    population or [_Individual(genome.encode(start))], settings.population, terms, scale
+                )
+                if not population:
+                    children[0] = _Individual(genome.encode(start))
+                assess(children)
+                population = tools.selBest(population + children, max(settings.population // 2, 2))
+                if checkpoint is not None:
+                    checkpoints.save(
+                        checkpoint,
+                        fingerprint,
+                        generation,
+                        [(each, each.fitness.values) for each in population],
+                    )
+                if progress is not None:
+                    progress(generation + 1, settings.generations + 1)
+
+            finalists = [start, *(genome.decode(each, start) for each in population[:_FINALISTS])]
+            tasks = [(1, policy, settings.failure_budget, settings.power_value) for policy in finalists]
+            return _outcome(finalists, list(judge(_judge, tasks)), settings)
+    finally:
+        random.setstate(random_state)
+
+
+def _terms_with_effect(trial: Trial) -> set[str]:
+    """A weight that the trials cannot feel would only drift, so it keeps its starting value."""
+    terms = set(TERMS)
+    if not any(job.profile for job in trial.timed_jobs):
+        terms -= {"time", "energy"}
+    if not trial.timed_jobs:
+        terms -= {"overload"}
+    return terms if trial.timed_jobs and trial.faults else terms - {"fault_risk"}
+
+
+def _fingerprint(trial: Trial, settings: Settings, start: Policy) -> str:
+    digest = hashlib.sha256(
+        repr((replace(settings, workers=None), start, trial.nodes, trial.faults)).encode()
+    )
+    for job in (job for jobs in trial.workloads for job in jobs):
+        shape = replace(
+            job.demand, allowed_models=frozenset(), allowed_nodes=frozenset()
+        )  # sets have no fixed order
+        digest.update(
+            repr(
+                (shape, sorted(job.demand.allowed_models), job.replicas, job.duration_s, job.profile)
+            ).encode()
+        )
+    return digest.hexdigest()
+
+
+def _breed(parents: list[_Individual], count: int, terms: set[str], scale: float) -> list[_Individual]:
+    children = []
+    for _ in range(count):
+        child, other = (_Individual(parent) for parent in tools.selTournament(parents, 2, tournsize=2))
+        if random.random() < 0.6:
+            tools.cxUniform(child, other, 0.5)
+        genome.mutate(child, terms, scale)
+        children.append(child)
+    return children
+
+
+def _describe(verdict: Verdict) -> str:
+    failures = ", ".join(f"{ratio:.2f}" for ratio in verdict.failure_ratios)
+    tail = (
+        f"failures at {failures} of FGD's in the three regimes"
+        if failures
+        else "failures not tested, as no job has a duration"
+    )
+    return f"{verdict.allocation_points:+.2f} points of allocation and {verdict.power_saving_pct:.1f}% less power than FGD; {tail}"
+
+
+def _outcome(finalists: list[Policy], verdicts: list[Verdict], settings: Settings) -> Outcome:
+    """The starting policy comes first, and wins a tie."""
+    best = max(range(len(finalists)), key=lambda at: (-verdicts[at].excess, verdicts[at].gain))
+    figures = _describe(verdicts[best])
+    if verdicts[best].excess > 0:
+        limit = f"{settings.failure_budget:g} of FGD's failure rate, while completing as many jobs"
+        return Outcome(None, f"No policy kept to {limit}, on unseen seeds. The nearest: {figures}.")
+    if best == 0:
+        return Outcome(None, f"No policy beat the starting one on unseen seeds. That gives {figures}.")
+    notes: dict[str, Any] = {"settings": asdict(replace(settings, workers=None)), "on_unseen_seeds": figures}
+    return Outcome(replace(finalists[best], name="evolved", notes=notes), f"On unseen seeds: {figures}.")

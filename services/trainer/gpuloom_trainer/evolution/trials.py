@@ -1,0 +1,140 @@
+"""Judges a policy against FGD, on the same jobs, nodes and faults."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from gpuloom_placement import policies
+from gpuloom_placement.cluster import Node
+from gpuloom_placement.policies import Policy
+from gpuloom_placement.simulation.inputs import Fault, TraceJob
+from gpuloom_placement.simulation.pack import Packing
+from gpuloom_placement.simulation.replay import replay
+from gpuloom_placement.simulation.results import ReplayResult
+
+#: One offered load in each regime.
+LOADS = (0.25, 0.5, 0.8)
+# A trial takes a sample of a larger cluster or trace, so that its cost is bounded.
+_PACK_NODES, _REPLAY_NODES, _REPLAY_JOBS = 1500, 120, 600
+#: Falling behind FGD on one workload costs this many times what the same gain on another earns.
+_SHORTFALL_COST = 5.0
+#: In points of allocation. It is low because a few long jobs make completion time and energy noisy.
+_REPLAY_VALUE = 0.25
+
+
+@dataclass(frozen=True)
+class Verdict:
+    #: How far the failures exceed the budget, summed over the regimes, in FGD's failure rates.
+    excess: float
+    #: In points of GPU allocation over FGD, with power, completion time and energy converted.
+    gain: float
+    allocation_points: float
+    power_saving_pct: float
+    #: In each regime, as a multiple of FGD's; empty if no job has a duration.
+    failure_ratios: tuple[float, ...]
+
+
+def _sample(items: Sequence[Node], most: int, rng: np.random.Generator) -> Sequence[Node]:
+    return (
+        items
+        if len(items) <= most
+        else [items[at] for at in sorted(rng.choice(len(items), most, replace=False))]
+    )
+
+
+def _ratio(ours: float, theirs: float) -> float:
+    return ours / theirs if theirs else 1.0 + ours if ours else 0.0
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Each workload is packed. The first that has durations is replayed in each regime, with failures."""
+
+    nodes: Sequence[Node]
+    workloads: Sequence[Sequence[TraceJob]]
+    faults: Sequence[Fault] | None
+    seeds: tuple[int, ...]
+
+    @cached_property
+    def timed_jobs(self) -> list[TraceJob]:
+        timed = ([job for job in jobs if job.duration_s is not None] for jobs in self.workloads)
+        return next((jobs for jobs in timed if any(job.gpu_milli and job.duration_s for job in jobs)), [])
+
+    @cached_property
+    def _packings(self) -> list[list[Packing]]:
+        nodes = _sample(
+            [node for node in self.nodes if node.gpus] or self.nodes, _PACK_NODES, np.random.default_rng(0)
+        )
+        return [[Packing(nodes, jobs, 1.3, seed) for seed in self.seeds] for jobs in self.workloads]
+
+    def _pack(self, policy: Policy) -> np.ndarray:
+        """For each workload: allocation at 100% and 130% of capacity requested, and watts at 30% and 60%."""
+
+        def figures(packing: Packing) -> list[float]:
+            curves = packing.run(policy)[2]
+            return [
+                *np.interp((100, 130), curves.x, curves.allocated_pct),
+                *np.interp((30, 60), curves.x, curves.watts),
+            ]
+
+        return np.array([np.mean(list(map(figures, packings)), axis=0) for packings in self._packings])
+
+    def _replay(self, policy: Policy) -> list[np.ndarray]:
+        """For each regime: the failure rate, the jobs completed, their mean time, and the energy for each."""
+
+        def run(load: float, seed: int) -> ReplayResult:
+            rng, jobs = np.random.default_rng(seed), self.timed_jobs
+            nodes = _sample([node for node in self.nodes if node.gpus], _REPLAY_NODES, rng)
+            span_s = _REPLAY_JOBS * self._mean_work / (load * sum(len(node.gpus) for node in nodes))
+            return replay(
+                nodes,
+                jobs,
+                policy,
+                load=load,
+                seed=seed,
+                faults=self.faults or "model",
+                overload=True,
+                span_s=span_s,
+            )
+
+        def figures(result: ReplayResult) -> list[float]:
+            done = max(result.completed, 1)
+            return [
+                result.failure_rate,
+                result.completed,
+                result.completion_s.sum() / done,
+                result.energy_kwh / done,
+            ]
+
+        return [
+            np.mean([figures(run(load, seed)) for seed in self.seeds], axis=0)
+            for load in LOADS
+            if self.timed_jobs
+        ]
+
+    @cached_property
+    def _mean_work(self) -> float:
+        return math.fsum(job.gpu_milli / 1000 * (job.duration_s or 0) for job in self.timed_jobs) / len(
+            self.timed_jobs
+        )
+
+    @cached_property
+    def _fgd(self) -> tuple[np.ndarray, list[np.ndarray]]:
+        fgd = policies.resolve("fgd")
+        return self._pack(fgd), self._replay(fgd)
+
+    def judge(self, policy: Policy, failure_budget: float, power_value: float) -> Verdict:
+        packed, (fgd_packed, fgd_replayed) = self._pack(policy), self._fgd
+        points = packed[:, :2] - fgd_packed[:, :2]
+        saving = float(100 * (1 - packed[:, 2:] / fgd_packed[:, 2:]).mean())
+        gain = np.where(points < 0, _SHORTFALL_COST * points, points).mean() + power_value * saving
+        ratios, excess = [], 0.0
+        for ours, theirs in zip(self._replay(policy), fgd_replayed, strict=True):
+            failures, completed, time, energy = map(_ratio, ours, theirs)
+            ratios.append(float(failures))
+            excess += max(0.0, failures - failure_budget) + (max(0.0, 1 - completed) if theirs[1] else 0.0)
+            gain += _REPLAY_VALUE * (2 - time - energy) / len(LOADS)
+        return Verdict(float(excess), float(gain), float(points.mean()), saving, tuple(ratios))
