@@ -18,7 +18,7 @@ from gpuloom_placement.core import baselines, decisions, gfgd, index, measures
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
 
 
-@intrinsic
+@intrinsic  # type: ignore[untyped-decorator]
 def _monotonic_ns(_: Any) -> Any:
     def emit(context: Any, builder: Any, *_: Any) -> Any:
         word, number = ir.IntType(64), ir.IntType(32)

@@ -53,7 +53,8 @@ REQUEST = _record("count milli gpu_memory cpu memory models replicas has_profile
 #: The rest of the state: the policy, what it derives from the mix, and running totals.
 SHARED = _record(
     "policy candidates regime searches random capacity allocated",
-    "cpu_per_gpu memory_per_gpu medium_load high_load hysteresis overload_knee overload_per_day fragment watts",
+    "cpu_per_gpu memory_per_gpu medium_load high_load hysteresis overload_knee overload_per_day "
+    "fragment watts",
 )
 
 

@@ -17,7 +17,7 @@ class TraceJob:
     duration_s: float | None = None
     priority: int = 0
     team: str = ""
-    #: For a job with kernel features: its time on each GPU model as a multiple of `duration_s`, and its watts.
+    #: From kernel features: its time on each GPU model as a multiple of `duration_s`, and its watts.
     profile: Mapping[str, tuple[float, float]] | None = None
 
     @property

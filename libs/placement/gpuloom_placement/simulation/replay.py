@@ -246,7 +246,7 @@ class _Replay:
             self.queue.room_changed()
 
 
-def _curves(trail: list[tuple[float, ...]], capacity: int, last_arrival_s: float) -> Curves:
+def _curves(trail: Sequence[tuple[float, ...]], capacity: int, last_arrival_s: float) -> Curves:
     """Sampled evenly until the last arrival, after which the cluster only drains."""
     times, allocated, fragmented, watts = np.array(trail or [(0.0,) * 4], float).T
     x = np.linspace(0, last_arrival_s or times[-1], _CURVE_POINTS)

@@ -28,7 +28,7 @@ def decode(genes: Sequence[float], like: Policy) -> Policy:
 
 
 def mutate(genes: list[float], terms: Collection[str], scale: float) -> None:
-    """A weight changes in one regime, or in all alike, since most terms matter in much the same way in each."""
+    """A weight changes in one regime or in several alike, since most matter much the same in each."""
     for term in random.sample(sorted(terms), min(random.randint(1, 4), len(terms))):
         step = random.gauss(0, scale)
         for regime in random.choice([(0,), (1,), (2,), (0, 1), (0, 1, 2), (0, 1, 2)]):

@@ -81,7 +81,7 @@ def evolve(
     checkpoint: Path | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> Outcome:
-    """`more_jobs` are further workloads that the same policy must serve. `progress` gets generations done and in all."""
+    """`more_jobs` are further workloads for the same policy. `progress` gets generations done and in all."""
     start = start or policies.HAND_SET
     first = _FIRST_SEED + settings.seed * (1 + _UNSEEN_SEEDS)
     seen = Trial(nodes, [jobs, *more_jobs], faults, (first,))
@@ -174,7 +174,8 @@ def _describe(verdict: Verdict) -> str:
         if failures
         else "failures not tested, as no job has a duration"
     )
-    return f"{verdict.allocation_points:+.2f} points of allocation and {verdict.power_saving_pct:.1f}% less power than FGD; {tail}"
+    power = f"{verdict.power_saving_pct:.1f}% less power"
+    return f"{verdict.allocation_points:+.2f} points of allocation and {power} than FGD; {tail}"
 
 
 def _outcome(finalists: list[Policy], verdicts: list[Verdict], settings: Settings) -> Outcome:
