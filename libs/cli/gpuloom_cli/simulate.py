@@ -16,7 +16,7 @@ from gpuloom_placement.report.misfits import misfits
 from gpuloom_placement.simulation.inputs import Fault, TraceJob
 from gpuloom_placement.simulation.results import PackResult
 from gpuloom_placement.traces import read_faults, read_jobs, read_nodes
-from gpuloom_placement.traces.clock import from_zero
+from gpuloom_placement.traces.clock import on_replay_clock
 from gpuloom_placement.traces.example import example_jobs, example_nodes
 from gpuloom_rpc.errors import InvalidArgumentError
 from gpuloom_tables.writer import write_table
@@ -26,6 +26,8 @@ _RETRIES = 3
 _MOST_LOAD = 20
 _MISFITS_SHOWN = 3
 _EXAMPLE = "This is a small generated example. Give --nodes and --jobs to simulate your own cluster."
+
+_Faults = Literal["model"] | list[Fault] | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,14 +52,14 @@ def run_simulation(options: Options) -> None:
         chosen = _policies(options.policies)
         _check(options, len(chosen))
         nodes, jobs = _read(options)
-        results = (
-            _pack(options, nodes, jobs, chosen)
-            if options.mode == "pack"
-            else _replay(options, nodes, jobs, chosen)
-        )
+        faults = _read_faults(options, jobs)
+        if options.mode == "pack":
+            results = _pack(options, nodes, jobs, chosen)
+        else:
+            results = _replay(options, nodes, jobs, faults, chosen)
     except ValueError as error:
         raise InvalidArgumentError(printable(str(error))) from error
-    notes = [printable(note) for note in _notes(options, nodes, jobs, results[0])]
+    notes = [printable(note) for note in _notes(options, nodes, jobs, faults, results[0])]
     heading = printable(_heading(options, nodes, jobs))
     for note in notes:
         print(note, file=sys.stderr)
@@ -119,6 +121,14 @@ def _read(options: Options) -> tuple[list[Node], list[TraceJob]]:
     return nodes, read_jobs(options.jobs, gpus_per_node=max(len(node.gpus) for node in nodes) or 1)
 
 
+def _read_faults(options: Options, jobs: list[TraceJob]) -> _Faults:
+    if options.faults is None:
+        return None
+    if options.faults == "model":
+        return "model"
+    return on_replay_clock(read_faults(options.faults), [] if options.load else jobs)
+
+
 def _pack(
     options: Options, nodes: list[Node], jobs: list[TraceJob], chosen: list[policies.Policy]
 ) -> Sequence[Result]:
@@ -128,15 +138,10 @@ def _pack(
 
 
 def _replay(
-    options: Options, nodes: list[Node], jobs: list[TraceJob], chosen: list[policies.Policy]
+    options: Options, nodes: list[Node], jobs: list[TraceJob], faults: _Faults, chosen: list[policies.Policy]
 ) -> Sequence[Result]:
     from gpuloom_placement.simulation.replay import replay
 
-    faults: Literal["model"] | list[Fault] | None
-    if options.faults is None or options.faults == "model":
-        jobs, faults = from_zero(jobs)[0], "model" if options.faults else None
-    else:
-        jobs, faults = from_zero(jobs, read_faults(options.faults))
     load, seed, overload, retries = options.load, options.seed, options.overload, _retries(options)
     return [
         replay(nodes, jobs, policy, load=load, seed=seed, faults=faults, overload=overload, retries=retries)
@@ -165,9 +170,15 @@ def _heading(options: Options, nodes: list[Node], jobs: list[TraceJob]) -> str:
     return f"{options.mode}: {', '.join(parts)}, seed {options.seed}"
 
 
-def _notes(options: Options, nodes: list[Node], jobs: list[TraceJob], result: Result) -> Iterator[str]:
+def _notes(
+    options: Options, nodes: list[Node], jobs: list[TraceJob], faults: _Faults, result: Result
+) -> Iterator[str]:
     if options.jobs is None:
         yield _EXAMPLE
+    if isinstance(faults, list):
+        hours = result.curves.x[-1]
+        if late := sum(fault.start_s > hours * 3600 for fault in faults):
+            yield f"Jobs arrive for {hours:,.1f} hours; {late:,} of {counted(len(faults), 'fault')} come later."
     if isinstance(result, PackResult):
         fitted = {
             (job.demand, job.replicas) for job, own in zip(result.jobs, result.placements, strict=True) if own

@@ -5,7 +5,7 @@ import pytest
 from gpuloom_placement.cluster import Demand
 from gpuloom_placement.simulation.inputs import Fault, TraceJob
 from gpuloom_placement.traces import read_faults, read_jobs, read_nodes
-from gpuloom_placement.traces.clock import from_zero
+from gpuloom_placement.traces.clock import on_replay_clock
 
 DAY_S = 86400
 
@@ -132,7 +132,11 @@ def test_fault_events_may_overlap_have_no_length_or_never_end(file):
 def test_dated_jobs_and_faults_share_a_clock(file):
     jobs = read_jobs(file("gpu,arrival", "1,2025-03-14", "1,2025-03-15"))
     faults = read_faults(file("node,start,duration", "a,2025-03-01,1d", "b,2025-03-13,2d", "c,2025-03-16,60"))
-    moved_jobs, moved_faults = from_zero(jobs, faults)
-    assert [job.arrival_s for job in moved_jobs] == [0, DAY_S]
-    assert moved_faults == [Fault("b", 0, DAY_S), Fault("c", 2 * DAY_S, 2 * DAY_S + 60)]
-    assert from_zero(moved_jobs, faults)[1][0] == Fault("a", 0, DAY_S)
+    assert on_replay_clock(faults, jobs) == [Fault("b", 0, DAY_S), Fault("c", 2 * DAY_S, 2 * DAY_S + 60)]
+    assert on_replay_clock(faults, [])[0] == Fault("a", 0, DAY_S)
+
+
+def test_offsets_share_a_clock_unless_arrivals_are_drawn(file):
+    jobs, faults = read_jobs(file("gpu,arrival", "1,100")), [Fault("a", 150, 160)]
+    assert on_replay_clock(faults, jobs) == [Fault("a", 50, 60)]
+    assert on_replay_clock(faults, []) == faults

@@ -30,7 +30,7 @@ class Plot:
 def plots(results: Sequence[Result]) -> list[Plot]:
     """The results are of one mode."""
     replays = [result for result in results if isinstance(result, ReplayResult)]
-    x_label = "Hours" if replays else "GPU requested, % of capacity"
+    x_label = "Hours, until the last arrival" if replays else "GPU requested, % of capacity"
 
     def curves(y_label: str, series: Callable[[Result], Series]) -> Callable[[Axes], None]:
         return partial(_lines, results, [(r.curves.x, series(r)) for r in results], x_label, y_label)

@@ -1,7 +1,6 @@
-"""Puts jobs and faults on one clock."""
+"""Puts a trace's faults on a replay's clock, which starts with the first arrival."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from gpuloom_placement.simulation.inputs import Fault, TraceJob
 
@@ -9,15 +8,19 @@ from gpuloom_placement.simulation.inputs import Fault, TraceJob
 _DATES_FROM_S = 3.15e8
 
 
-def from_zero(jobs: Sequence[TraceJob], faults: Sequence[Fault] = ()) -> tuple[list[TraceJob], list[Fault]]:
-    """Dates become seconds since the first arrival, or since the first fault if only faults have dates."""
-    jobs_s = min((job.arrival_s for job in jobs if job.arrival_s is not None), default=0.0)
-    faults_s = min((fault.start_s for fault in faults), default=0.0)
-    if jobs_s > _DATES_FROM_S:
-        jobs = [j if j.arrival_s is None else replace(j, arrival_s=j.arrival_s - jobs_s) for j in jobs]
-    if faults_s > _DATES_FROM_S:
-        zero_s = jobs_s if jobs_s > _DATES_FROM_S else faults_s
-        faults = [
-            Fault(f.node, max(0.0, f.start_s - zero_s), f.end_s - zero_s) for f in faults if f.end_s >= zero_s
-        ]
-    return list(jobs), list(faults)
+def on_replay_clock(faults: Sequence[Fault], recorded: Sequence[TraceJob]) -> list[Fault]:
+    """`recorded` are the jobs replayed at their own times: none, if their arrivals are drawn.
+
+    Faults keep their place among those jobs if both have dates, or both have offsets. Otherwise dated
+    faults start with the replay.
+    """
+    arrival_s = min((job.arrival_s for job in recorded if job.arrival_s is not None), default=None)
+    fault_s = min((fault.start_s for fault in faults), default=0.0)
+    is_dated = fault_s > _DATES_FROM_S
+    if arrival_s is not None and is_dated == (arrival_s > _DATES_FROM_S):
+        zero_s = arrival_s
+    else:
+        zero_s = fault_s if is_dated else 0.0
+    return [
+        Fault(f.node, max(0.0, f.start_s - zero_s), f.end_s - zero_s) for f in faults if f.end_s >= zero_s
+    ]

@@ -17,7 +17,7 @@ _KINDS = {
     "embed": (12, "product", Demand(1, 700, 0, 8000, 24576), 1, 30),
     "train": (16, "vision", Demand(1, WHOLE, 0, 12000, 49152), 1, 60),
     "finetune": (5, "language", Demand(2, WHOLE, 0, 16000, 98304, allowed_models=_A100), 1, 80),
-    "pretrain": (1, "language", Demand(4, WHOLE, 0, 32000, 131072), 2, 120),
+    "pretrain": (1, "language", Demand(2, WHOLE, 0, 16000, 65536), 2, 120),
     "etl": (10, "data", Demand(0, 0, 0, 8000, 32768), 1, 20),
 }
 _JOBS = 150
