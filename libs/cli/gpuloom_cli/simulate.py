@@ -178,7 +178,7 @@ def _notes(
     if isinstance(faults, list):
         hours = result.curves.x[-1]
         if late := sum(fault.start_s > hours * 3600 for fault in faults):
-            yield f"Jobs arrive for {hours:,.1f} hours; {late:,} of {counted(len(faults), 'fault')} come later."
+            yield f"Jobs arrive for {hours:,.1f} hours; {late:,} of {len(faults):,} faults come later."
     if isinstance(result, PackResult):
         fitted = {
             (job.demand, job.replicas) for job, own in zip(result.jobs, result.placements, strict=True) if own
