@@ -70,16 +70,18 @@ class Packing:
         rows = [self.shapes.setdefault((job.demand, job.replicas), len(self.shapes)) for job in jobs]
         self.rows = np.array(rows)[self.order]
 
+    def place(self, placer: Placer, rows: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Some of `rows`, in turn. Gives the `out` and `trail` of the hot path's `place_all`."""
+        requests = np.array([placer.banks.request(*shape) for shape in self.shapes], records.REQUEST)
+        out, trail = np.empty((requests["replicas"][rows].sum(), 2), np.int64), np.empty((len(rows), 4))
+        placer.core.place_all(placer.state, requests, rows, np.empty(0, np.int64), out, trail)
+        return out, trail
+
     def run(self, policy: Policy) -> tuple[Placer, NDArray[Any], Curves, NDArray[Any]]:
         """The placer, each replica's bank and GPUs, the curves, and each decision's microseconds."""
         compiled = worth_compiling(self.nodes, len(self.rows))
         placer = Placer(self.nodes, policy, self.mix, seed=self.seed, compiled=compiled)
-        requests = np.array([placer.banks.request(*shape) for shape in self.shapes], records.REQUEST)
-        out, trail = (
-            np.empty((requests["replicas"][self.rows].sum(), 2), np.int64),
-            np.empty((len(self.rows), 4)),
-        )
-        placer.core.place_all(placer.state, requests, self.rows, np.empty(0, np.int64), out, trail)
+        out, trail = self.place(placer, self.rows)
         percent = 100 * trail[:, 1:3].T / self.capacity
         return placer, out, Curves(self.requested_pct, percent[0], percent[1], trail[:, 3]), trail[:, 0] / 1e3
 

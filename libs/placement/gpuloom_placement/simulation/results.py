@@ -23,6 +23,10 @@ class Curves:
     #: GPUs and CPUs together.
     watts: Series
 
+    def milestones(self) -> list[float]:
+        """For `pack`: allocation when requests reach 100% and 130% of capacity, and watts at 30% and 60%."""
+        return [*np.interp((100, 130), self.x, self.allocated_pct), *np.interp((30, 60), self.x, self.watts)]
+
 
 @dataclass(frozen=True)
 class PackResult:

@@ -71,16 +71,9 @@ class Trial:
         return [[Packing(nodes, jobs, 1.3, seed) for seed in self.seeds] for jobs in self.workloads]
 
     def _pack(self, policy: Policy) -> np.ndarray:
-        """For each workload: allocation at 100% and 130% of capacity requested, and watts at 30% and 60%."""
-
-        def figures(packing: Packing) -> list[float]:
-            curves = packing.run(policy)[2]
-            return [
-                *np.interp((100, 130), curves.x, curves.allocated_pct),
-                *np.interp((30, 60), curves.x, curves.watts),
-            ]
-
-        return np.array([np.mean(list(map(figures, packings)), axis=0) for packings in self._packings])
+        """Each workload's milestones."""
+        runs = [[each.run(policy)[2].milestones() for each in packings] for packings in self._packings]
+        return np.array(runs).mean(axis=1)
 
     def _replay(self, policy: Policy) -> list[np.ndarray]:
         """For each regime: the failure rate, the jobs completed, their mean time, and the energy for each."""
