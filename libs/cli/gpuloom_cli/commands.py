@@ -36,6 +36,14 @@ State = Annotated[
         metavar="DIR", help="The local cluster's files. Default: GPULOOM_STATE, or ~/.local/state/gpuloom."
     ),
 ]
+JobId = Annotated[str, typer.Argument(metavar="JOB", help="An id from `gpuloom jobs`.")]
+NodeName = Annotated[str, typer.Argument(metavar="NODE", help="A name from `gpuloom status`.")]
+Force = Annotated[
+    bool, typer.Option("--force", help="Free shares at once, without waiting for jobs to stop.")
+]
+Teams = Annotated[
+    Path | None, typer.Option(metavar="TEAMS.csv", help="Scheduler: a row a team: team, quota (GPUs), share.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -64,11 +72,12 @@ def up(
             metavar="N", min=0, max=65535, help="The scheduler's port. Default: 7070 if it is free."
         ),
     ] = None,
+    teams: Teams = None,
 ) -> None:
     """Run the four services on this machine until Ctrl-C. Other commands find them by themselves."""
     from gpuloom_cli.up import run_cluster
 
-    run_cluster(state, port)
+    run_cluster(state, port, teams)
 
 
 @app.command()
@@ -86,6 +95,9 @@ def serve(
     predictor: Annotated[
         str | None, typer.Option(metavar="ADDR", help="Scheduler: whom to ask. Default: use the roofline.")
     ] = None,
+    trainer: Annotated[
+        str | None, typer.Option(metavar="ADDR", help="Scheduler: where `gpuloom evolve --cluster` is sent.")
+    ] = None,
     advertise: Annotated[
         str | None, typer.Option(metavar="ADDR", help="Executor: where clients reach it. Default: --listen.")
     ] = None,
@@ -96,6 +108,7 @@ def serve(
         Path | None,
         typer.Option(metavar="NODES.csv", help="Scheduler: declared capacity, with no executor behind it."),
     ] = None,
+    teams: Teams = None,
     insecure: Annotated[
         bool, typer.Option("--insecure", help="Allow listening beyond loopback, where anyone can call it.")
     ] = False,
@@ -103,7 +116,9 @@ def serve(
     """Run one service until Ctrl-C or SIGTERM."""
     from gpuloom_cli.serve import Options, run_service
 
-    options = Options(listen, database, scheduler, predictor, advertise, name, nodes, insecure)
+    options = Options(
+        listen, database, scheduler, predictor, trainer, advertise, name, nodes, teams, insecure
+    )
     run_service(service.value, options)
 
 
@@ -126,6 +141,46 @@ def jobs(
     from gpuloom_cli.listings import show_jobs
 
     show_jobs(cluster, state, include_ended=ended, as_json=as_json)
+
+
+@app.command()
+def explain(job: JobId, cluster: Cluster = None, state: State = None, as_json: AsJson = False) -> None:
+    """Show the score by which a job was placed, or why it waits."""
+    from gpuloom_cli.listings import show_explanation
+
+    show_explanation(cluster, state, job, as_json=as_json)
+
+
+@app.command()
+def cancel(job: JobId, cluster: Cluster = None, state: State = None, force: Force = False) -> None:
+    """End a job. One that is being renewed keeps its share until it has stopped."""
+    from gpuloom_cli import control
+
+    control.cancel(cluster, state, job, force=force)
+
+
+@app.command()
+def cordon(node: NodeName, cluster: Cluster = None, state: State = None) -> None:
+    """Keep new work off a node. What runs there carries on."""
+    from gpuloom_cli import control
+
+    control.cordon(cluster, state, node)
+
+
+@app.command()
+def uncordon(node: NodeName, cluster: Cluster = None, state: State = None) -> None:
+    """Let a cordoned or drained node take work again."""
+    from gpuloom_cli import control
+
+    control.uncordon(cluster, state, node)
+
+
+@app.command()
+def drain(node: NodeName, cluster: Cluster = None, state: State = None, force: Force = False) -> None:
+    """Cordon a node, and cancel every job and lease on it."""
+    from gpuloom_cli import control
+
+    control.drain(cluster, state, node, force=force)
 
 
 @app.command()

@@ -1,4 +1,4 @@
-"""`gpuloom status` and `gpuloom jobs`, as tables or JSON."""
+"""`gpuloom status`, `jobs` and `explain`, as tables or JSON."""
 
 import json
 import sys
@@ -14,13 +14,13 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from gpuloom._cluster.discovery import find_cluster
+from gpuloom._cluster.client import Client
+from gpuloom._cluster.discovery import require_cluster
 from gpuloom._cluster.jobs import Job, JobState, read_job
 from gpuloom._cluster.scheduler import Scheduler
 from gpuloom.v1 import common_pb2, scheduler_pb2
 from gpuloom_cli.text import printable
 from gpuloom_perf.readings import GpuEvent, GpuReading
-from gpuloom_rpc.errors import FailedPreconditionError
 from gpuloom_rpc.records import from_message
 
 _UNLIMITED_WIDTH = 100_000
@@ -38,12 +38,21 @@ def show_status(cluster: str | None, state: Path | None, *, as_json: bool) -> No
     with closing(_connect(cluster, state)) as scheduler:
         nodes = [_node_record(node) for node in scheduler.nodes()]
         states = Counter(read_job(job).state for job in scheduler.jobs(include_ended=False))
-    running, queued = states[JobState.RUNNING], states[JobState.QUEUED]
+        version = scheduler.call(scheduler.stub.GetCluster, scheduler_pb2.GetClusterRequest()).policy_version
+    running, queued = states[JobState.RUNNING] + states[JobState.STOPPING], states[JobState.QUEUED]
     if as_json:
         jobs = {"running": running, "queued": queued}
-        print(json.dumps({"cluster": scheduler.address, "nodes": nodes, "jobs": jobs}, indent=2))
+        print(
+            json.dumps(
+                {"cluster": scheduler.address, "nodes": nodes, "jobs": jobs, "policy_version": version},
+                indent=2,
+            )
+        )
         return
-    print(f"Cluster at {scheduler.address}: {running:,} running, {queued:,} queued")
+    print(
+        f"Cluster at {scheduler.address}: {running:,} running, {queued:,} queued"
+        + (f", policy v{version}" if version else "")
+    )
     headings: Sequence[str] = ("NODE", "STATE", "DEVICES", "FREE CPU", "FREE MEMORY", "FREE GPU", "EXECUTOR")
     _print_table(headings, map(_node_row, nodes), "No executor has joined.")
     if gpus := [(node["name"], gpu) for node in nodes for gpu in node["gpus"]]:
@@ -65,11 +74,26 @@ def show_jobs(cluster: str | None, state: Path | None, *, include_ended: bool, a
     _print_table(headings, map(_job_row, jobs), "No jobs.")
 
 
+def show_explanation(cluster: str | None, state: Path | None, job_id: str, *, as_json: bool) -> None:
+    with Client(require_cluster(cluster, state)) as client:
+        explanation = client.explain(job_id)
+    job, terms = explanation.job, explanation.terms
+    if as_json:
+        print(json.dumps({"job": _job_record(job), "regime": explanation.regime, "terms": terms}, indent=2))
+        return
+    print(printable(f"{job.id} is {job.state}" + (job.reason and f": {job.reason}")))
+    if job.is_lease:
+        print(printable(f"Leased on {_places(job)}, the device with the least predicted time."))
+    elif explanation.regime:
+        policy = f"policy v{job.policy_version}" if job.policy_version else "the shipped policy"
+        print(printable(f"Placed on {_places(job)} by {policy}, at {explanation.regime} load."))
+        print("Its score, in thousandths of a GPU; the least total wins:\n")
+        rows = [*sorted(terms.items(), key=lambda term: -abs(term[1])), ("total", sum(terms.values()))]
+        _print_table(("TERM", "SCORE"), ((name, f"{value:+z9.1f}") for name, value in rows), "")
+
+
 def _connect(cluster: str | None, state: Path | None) -> Scheduler:
-    address = find_cluster(cluster, state)
-    if address is None:
-        raise FailedPreconditionError("no cluster: pass --cluster, set GPULOOM_CLUSTER or run `gpuloom up`")
-    return Scheduler(address)
+    return Scheduler(require_cluster(cluster, state))
 
 
 def _node_record(status: scheduler_pb2.NodeStatus) -> dict[str, Any]:
@@ -78,6 +102,8 @@ def _node_record(status: scheduler_pb2.NodeStatus) -> dict[str, Any]:
     return {
         "name": node.name,
         "up": status.up,
+        "cordoned": status.cordoned,
+        "fault_hazard": status.fault_hazard,
         "executor_address": node.executor_address or None,
         "cpu": node.cpu,
         "free_cpu": status.free_cpu,
@@ -103,6 +129,7 @@ def _gpu_record(device: common_pb2.Device, status: scheduler_pb2.GpuStatus) -> d
         "uuid": device.uuid or None,
         "memory_mib": device.memory_mib,
         "power_limit_w": device.spec.tdp_w or None,
+        "excluded": status.excluded,
         "free_share": status.free_share,
         "free_memory_mib": status.free_memory_mib,
         **asdict(from_message(status.reading, GpuReading)),
@@ -143,11 +170,11 @@ def _node_row(node: dict[str, Any]) -> Sequence[str]:
     models = Counter(device["model"] for device in node["devices"])
     return (
         node["name"],
-        "up" if node["up"] else "down",
+        ("up" if node["up"] else "down") + ", cordoned" * node["cordoned"],
         ", ".join(model if count == 1 else f"{count} x {model}" for model, count in models.items()),
         f"{node['free_cpu']:g} of {node['cpu']:g}",
         f"{node['free_memory_mib'] / 1024:.1f} of {node['memory_mib'] / 1024:.1f} GiB",
-        " ".join(f"{gpu['free_share']:g}" for gpu in node["gpus"]),
+        " ".join("faulty" if gpu["excluded"] else f"{gpu['free_share']:g}" for gpu in node["gpus"]),
         node["executor_address"] or "",
     )
 
@@ -158,16 +185,19 @@ def _job_record(job: Job) -> dict[str, Any]:
 
 def _job_row(job: Job) -> Sequence[str]:
     asks = [f"{amount:g} {what}" for amount, what in ((job.gpu, "GPU"), (job.cpu, "CPU")) if amount]
-    places = [each.node + (f" GPU {each.gpus}" if each.gpus else "") for each in job.placements]
     return (
         job.id,
         job.state,
         job.owner,
         ", ".join(["a lease"] * job.is_lease + asks),
-        ", ".join(places),
+        _places(job),
         f"{job.submit_time.astimezone():%Y-%m-%d %H:%M:%S}",
         job.reason,
     )
+
+
+def _places(job: Job) -> str:
+    return ", ".join(each.node + (f" GPU {each.gpus}" if each.gpus else "") for each in job.placements)
 
 
 def _print_table(headings: Sequence[str], rows: Iterable[Sequence[str]], when_empty: str) -> None:

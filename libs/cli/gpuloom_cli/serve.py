@@ -20,9 +20,11 @@ class Options:
     database: str | None
     scheduler: str | None
     predictor: str | None
+    trainer: str | None
     advertise: str | None
     name: str | None
     nodes: Path | None
+    teams: Path | None
     insecure: bool
 
 
@@ -48,8 +50,9 @@ def _start(service: str, options: Options) -> Server:
     database = options.database or settings.database
     if database is None:
         raise InvalidArgumentError("no database: pass --database sqlite:///PATH, or set GPULOOM_DATABASE")
-    if options.nodes and service != "scheduler":
-        raise InvalidArgumentError("--nodes is for the scheduler")
+    for option in ("nodes", "teams", "trainer"):
+        if getattr(options, option) and service != "scheduler":
+            raise InvalidArgumentError(f"--{option} is for the scheduler")
     match service:
         case "predictor":
             from gpuloom_predictor.service import start as start_predictor
@@ -58,13 +61,21 @@ def _start(service: str, options: Options) -> Server:
         case "scheduler":
             from gpuloom_placement.traces import read_nodes
             from gpuloom_scheduler.service import start as start_scheduler
+            from gpuloom_scheduler.teams import read_teams
 
             try:
                 nodes = read_nodes(options.nodes) if options.nodes else []
+                rules = read_teams(options.teams) if options.teams else None
             except ValueError as error:
                 raise InvalidArgumentError(printable(str(error))) from error
             return start_scheduler(
-                listen=listen, database=database, predictor=options.predictor, nodes=nodes, insecure=insecure
+                listen=listen,
+                database=database,
+                predictor=options.predictor,
+                trainer=options.trainer,
+                nodes=nodes,
+                rules=rules,
+                insecure=insecure,
             )
         case "trainer":
             from gpuloom_trainer.service import start as start_trainer

@@ -26,7 +26,7 @@ _STOP_LIMIT_S = 10.0
 _POLL_S = 0.1
 
 
-def run_cluster(state: Path | None, port: int | None) -> None:
+def run_cluster(state: Path | None, port: int | None, teams: Path | None = None) -> None:
     stopping = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stopping.set())
@@ -35,7 +35,8 @@ def run_cluster(state: Path | None, port: int | None) -> None:
     with occupy(state) as announce, closing(_Children(stopping)) as children:
         open_database(database).close()  # one migration, and one message if the database is unusable
         addresses = _choose_addresses(port)
-        children.start("scheduler", addresses, database, "--predictor", addresses["predictor"])
+        peers = ("--predictor", addresses["predictor"], "--trainer", addresses["trainer"])
+        children.start("scheduler", addresses, database, *peers, *([f"--teams={teams}"] if teams else []))
         children.start("predictor", addresses, database)
         children.start("trainer", addresses, database)
         children.wait_until(lambda: is_serving(addresses["scheduler"]), _START_LIMIT_S)

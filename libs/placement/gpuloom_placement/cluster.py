@@ -1,9 +1,13 @@
 """Nodes, what is reserved on them, and whether more fits. Shares are integers, in thousandths."""
 
+import math
 from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from gpuloom_perf.devices import DeviceSpec
+from gpuloom_placement.risk import NEVER_FAILED
 
 WHOLE = 1000
 
@@ -68,12 +72,20 @@ class NodeState:
 
     node: Node
     up: bool = True
+    cordoned: bool = False
+    withdrawn: frozenset[int] = frozenset()
+    """The indices of GPUs that a fault keeps out of service."""
+    hazard: float = NEVER_FAILED
     replicas: int = 0
     _cpu_milli: int = 0
     _memory_mib: int = 0
     _gpu_milli: Counter[int] = field(default_factory=Counter)
     _gpu_memory_mib: Counter[int] = field(default_factory=Counter)
     _gpu_memory_milli: Counter[int] = field(default_factory=Counter)
+
+    @property
+    def is_open(self) -> bool:
+        return self.up and not self.cordoned
 
     @property
     def free_cpu_milli(self) -> int:
@@ -94,6 +106,8 @@ class NodeState:
 
     def fits_gpu(self, demand: Demand, gpu: Device) -> bool:
         """A request for memory alone still stays off a GPU whose compute is all reserved."""
+        if gpu.index in self.withdrawn:
+            return False
         memory = demand.gpu_memory_mib * WHOLE + demand.gpu_memory_milli * gpu.memory_mib
         return max(demand.gpu_milli, 1) <= self.free_gpu_milli(gpu) and memory <= self._free_gpu_memory(gpu)
 
@@ -125,3 +139,44 @@ class NodeState:
             self._gpu_milli[index] += sign * demand.gpu_milli
             self._gpu_memory_mib[index] += sign * demand.gpu_memory_mib
             self._gpu_memory_milli[index] += sign * demand.gpu_memory_milli
+
+
+def to_milli(amount: float) -> int:
+    """Thousandths, rounded up, but not for floating-point noise: 0.1 + 0.2 gives 300."""
+    return max(math.ceil(round(amount * WHOLE, 6)), int(amount > 0))
+
+
+def demand_for(
+    gpu: float,
+    gpu_memory_mib: int,
+    cpu: float,
+    memory_mib: int,
+    allowed_nodes: Iterable[str],
+    allowed_models: Iterable[str],
+) -> Demand:
+    """From a request's amounts, in which `gpu` is a fraction of one GPU or a whole number."""
+    return Demand(
+        gpu_count=math.ceil(gpu) or int(gpu_memory_mib > 0),
+        gpu_milli=to_milli(min(gpu, 1.0)),
+        gpu_memory_mib=gpu_memory_mib,
+        cpu_milli=to_milli(cpu),
+        memory_mib=memory_mib,
+        allowed_nodes=frozenset(allowed_nodes),
+        allowed_models=frozenset(allowed_models),
+    )
+
+
+def node_from_dict(description: Mapping[str, Any]) -> Node:
+    """The inverse of `dataclasses.asdict`."""
+
+    def device(fields: Mapping[str, Any]) -> Device:
+        return Device(DeviceSpec(**fields["spec"]), fields["index"], fields["memory_mib"], fields["uuid"])
+
+    return Node(
+        name=description["name"],
+        cpu_milli=description["cpu_milli"],
+        memory_mib=description["memory_mib"],
+        gpus=tuple(map(device, description["gpus"])),
+        cpu=description["cpu"] and device(description["cpu"]),
+        executor_address=description["executor_address"],
+    )

@@ -1,17 +1,18 @@
 """Tells "does not fit now" from "can never fit", and says what is too large."""
 
+import math
 from collections import Counter
 from collections.abc import Collection
+from itertools import accumulate
 
-from gpuloom_placement.cluster import WHOLE, Demand, Node, NodeState
-from gpuloom_placement.policy import place_job
+from gpuloom_placement.cluster import WHOLE, Demand, Node
 
 _NAMES_SHOWN = 8
 
 
 def why_never(nodes: Collection[Node], demand: Demand, replicas: int = 1) -> str | None:
     """Why these nodes could not hold the job even if they were empty, or None if they could."""
-    if place_job([NodeState(node) for node in nodes], demand, replicas, lambda _: 0.0):
+    if any(room >= replicas for room in accumulate(_room(node, demand) for node in nodes)):
         return None
 
     allowed = [node for node in nodes if demand.allows_node(node)]
@@ -37,6 +38,24 @@ def why_never(nodes: Collection[Node], demand: Demand, replicas: int = 1) -> str
     if replicas > 1 and why_never(nodes, demand) is None:
         return f"one replica would fit, but the whole cluster cannot hold {replicas}"
     return "no one node has the GPUs, cores and memory that it asks for together"
+
+
+def _room(node: Node, demand: Demand) -> float:
+    """How many replicas the empty node could hold. A replica never mixes models."""
+    if not demand.allows_node(node) or not (demand.gpu_count or demand.allows_device(node.cpu)):
+        return 0
+    room = min(_times(node.cpu_milli, demand.cpu_milli), _times(node.memory_mib, demand.memory_mib))
+    if not demand.gpu_count:
+        return room
+    slots: dict[str, float] = {}
+    for gpu in filter(demand.allows_device, node.gpus):
+        own = min(_times(WHOLE, demand.gpu_milli), _times(gpu.memory_mib, demand.gpu_memory_mib))
+        slots[gpu.spec.model] = slots.get(gpu.spec.model, 0) + own
+    return min(room, sum(count // demand.gpu_count for count in slots.values()))
+
+
+def _times(has: int, wants: int) -> float:
+    return has // wants if wants else math.inf
 
 
 def _listed(names: set[str]) -> str:

@@ -1,6 +1,6 @@
-"""Chooses where work goes: filter by fit, rank by predicted time, and break ties by the tightest fit."""
+"""Chooses the device for a lease, by predicted time. Jobs go through the placer instead."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from gpuloom_perf.devices import DeviceSpec
@@ -25,46 +25,34 @@ class Residence:
     bytes: int
 
 
-def place_job(
-    nodes: Collection[NodeState], demand: Demand, replicas: int, time_us: PredictedTime
-) -> tuple[Placement, ...] | None:
-    """Room for every replica, or None if there is not. The nodes are left as they were."""
-
-    def rank(state: NodeState, devices: tuple[Device, ...]) -> tuple[float, ...]:
-        if devices:
-            leftover = sum(map(state.free_gpu_milli, devices))
-            return time_us(devices[0].spec), leftover, sum(map(state.free_gpu_milli, state.node.gpus))
-        # Work without a GPU goes where the cores that it takes strand the fewest.
-        cpu_us = time_us(state.node.cpu.spec) if state.node.cpu else 0.0
-        return sum(map(state.free_gpu_milli, state.node.gpus)), cpu_us, state.free_cpu_milli
-
-    def best_on(state: NodeState) -> tuple[Device, ...] | None:
-        return min(_job_options(state, demand), key=lambda devices: rank(state, devices), default=None)
-
-    ranked = [(rank(s, gpus), s.node.name, s) for s in nodes if (gpus := best_on(s)) is not None]
-    taken: list[tuple[NodeState, tuple[int, ...]]] = []
-    for _, _, state in sorted(ranked):
-        while len(taken) < replicas and (gpus := best_on(state)) is not None:
-            taken.append((state, tuple(sorted(gpu.index for gpu in gpus))))
-            state.reserve(demand, taken[-1][1])
-    for state, indices in taken:
-        state.free(demand, indices)
-    return tuple(Placement(s.node.name, indices) for s, indices in taken) if len(taken) == replicas else None
-
-
 def place_lease(
-    nodes: Collection[NodeState], demand: Demand, time_us: PredictedTime, held: Residence | None = None
+    nodes: Collection[NodeState],
+    demand: Demand,
+    time_us: PredictedTime,
+    held: Residence | None = None,
+    kept: Collection[str] = (),
 ) -> Placement | None:
-    """The executor device that finishes soonest, counting a move from `held`. Ties go to the idler node."""
+    """The executor device that finishes soonest, counting a move from `held`. Ties go to the idler node.
+
+    Nodes that are `kept` for a waiting job take only a lease that reserves nothing.
+    """
     options: list[tuple[float, int, Placement]] = []
     for state in nodes:
         node = state.node
-        at_home = held is not None and node.name == held.placement.node
+        at_home = (
+            held is not None
+            and node.name == held.placement.node
+            and state.withdrawn.isdisjoint(held.placement.gpus)
+        )
         if held and at_home and demand.allows_node(node) and demand.allows_device(held.device):
             options.append((time_us(held.device.spec), -1, held.placement))
-        if not (node.executor_address and _host_fits(state, demand)):
+        if not (
+            node.executor_address and state.is_open and demand.allows_node(node) and state.fits_host(demand)
+        ):
             continue
-        devices = _lease_gpus(state, demand)
+        if node.name in kept and (demand.cpu_milli or demand.memory_mib):
+            continue
+        devices = [] if node.name in kept else _lease_gpus(state, demand)
         if node.cpu and demand.allows_device(node.cpu):
             devices.append(node.cpu)
         for device in devices:
@@ -74,7 +62,11 @@ def place_lease(
 
 
 def why_no_gpu(
-    nodes: Collection[NodeState], demand: Demand, time_us: PredictedTime, cpu: DeviceSpec
+    nodes: Collection[NodeState],
+    demand: Demand,
+    time_us: PredictedTime,
+    cpu: DeviceSpec,
+    kept: Collection[str] = (),
 ) -> str | None:
     """If GPUs would beat this CPU but none has room for the lease, why not."""
     faster = [
@@ -84,18 +76,24 @@ def why_no_gpu(
         for gpu in state.node.gpus
         if demand.allows_device(gpu) and time_us(gpu.spec) < time_us(cpu)
     ]
-    if not faster or any(state.fits_gpu(demand, gpu) for state, gpu in faster):
+    if not faster or any(
+        s.is_open and s.node.name not in kept and s.fits_gpu(demand, gpu) for s, gpu in faster
+    ):
         return None
     if all(demand.gpu_memory_mib > gpu.memory_mib for _, gpu in faster):
         return "too large for any GPU"
+    if all(state.cordoned or gpu.index in state.withdrawn for state, gpu in faster):
+        return "the GPUs are out of service"
     return "the GPUs are full"
 
 
 def _lease_gpus(state: NodeState, demand: Demand) -> list[Device]:
     """Leases of memory alone grow, and compete for compute, so they try the emptiest GPU first."""
-    if demand.gpu_milli or not demand.gpu_count:
-        return [gpus[0] for gpus in _gpu_options(state, demand)]
-    fitting = [gpu for gpu in state.node.gpus if demand.allows_device(gpu) and state.fits_gpu(demand, gpu)]
+    if not demand.gpu_count:
+        return []
+    if demand.gpu_milli:
+        return _fullest_gpus(state, demand)
+    fitting = _fitting(state, demand)
     return sorted(fitting, key=lambda gpu: (-state.free_gpu_milli(gpu), -state.free_gpu_memory_mib(gpu)))
 
 
@@ -106,27 +104,15 @@ def _move_us(held: Residence | None, to: Placement) -> float:
     return _MOVE_SETUP_US + held.bytes / (_PCIE_BYTES_PER_US if same_node else _STREAM_BYTES_PER_US)
 
 
-def _host_fits(state: NodeState, demand: Demand) -> bool:
-    return state.up and demand.allows_node(state.node) and state.fits_host(demand)
+def _fullest_gpus(state: NodeState, demand: Demand) -> list[Device]:
+    """Of each model on the node, the fullest GPU that fits."""
+    fullest: dict[str, Device] = {}
+    for gpu in sorted(
+        _fitting(state, demand), key=lambda g: (state.free_gpu_milli(g), state.free_gpu_memory_mib(g))
+    ):
+        fullest.setdefault(gpu.spec.model, gpu)
+    return list(fullest.values())
 
 
-def _job_options(state: NodeState, demand: Demand) -> Iterator[tuple[Device, ...]]:
-    """Each set of GPUs worth considering for one replica; the empty set if it needs none."""
-    if _host_fits(state, demand):
-        if demand.gpu_count == 0 and demand.allows_device(state.node.cpu):
-            yield ()
-        yield from _gpu_options(state, demand)
-
-
-def _gpu_options(state: NodeState, demand: Demand) -> Iterator[tuple[Device, ...]]:
-    """For each model on the node, its fullest GPUs that fit. A replica never mixes models."""
-    if demand.gpu_count == 0:
-        return
-    by_model: dict[str, list[Device]] = {}
-    for gpu in state.node.gpus:
-        if demand.allows_device(gpu) and state.fits_gpu(demand, gpu):
-            by_model.setdefault(gpu.spec.model, []).append(gpu)
-    for gpus in by_model.values():
-        if len(gpus) >= demand.gpu_count:
-            gpus.sort(key=lambda gpu: (state.free_gpu_milli(gpu), state.free_gpu_memory_mib(gpu)))
-            yield tuple(gpus[: demand.gpu_count])
+def _fitting(state: NodeState, demand: Demand) -> list[Device]:
+    return [gpu for gpu in state.node.gpus if demand.allows_device(gpu) and state.fits_gpu(demand, gpu)]

@@ -31,10 +31,14 @@ class Waiting:
     priority: int = 0
     team: str = ""
     profile: Profile | None = None
+    #: What it counts for in its team's quota and share, in milli-GPU, if that is not its share of compute.
+    charge_milli: int | None = None
     arrival: int = field(default_factory=lambda: next(_arrivals))
 
     @property
     def gpu_milli(self) -> int:
+        if self.charge_milli is not None:
+            return self.charge_milli
         return self.replicas * self.demand.gpu_count * self.demand.gpu_milli
 
     @property
@@ -69,6 +73,8 @@ class Queue:
         self._untried: set[Hashable] = set()
         #: Jobs that have waited since before this were already tried as overdue.
         self._overdue_s = -math.inf
+        #: No job that has yet to be tried as overdue has waited since before this.
+        self._next_overdue_s = math.inf
 
     def __len__(self) -> int:
         return len(self._members)
@@ -78,13 +84,17 @@ class Queue:
             self._untried.add(waiting.lane)
         heapq.heappush(self._lanes.setdefault(waiting.lane, []), (waiting.since_s, waiting.arrival, waiting))
         self._members.add(waiting)
+        self._next_overdue_s = min(self._next_overdue_s, waiting.since_s)
 
     def remove(self, waiting: Waiting) -> None:
         self._members.discard(waiting)
         lane = self._lanes.get(waiting.lane, [])
         while lane and lane[0][2] not in self._members:
             heapq.heappop(lane)
-        if not lane:
+        if lane:
+            if lane[0][0] > self._overdue_s:
+                self._next_overdue_s = min(self._next_overdue_s, lane[0][0])
+        else:
             self._lanes.pop(waiting.lane, None)
             self._untried.discard(waiting.lane)
         if waiting is self.protected:
@@ -100,12 +110,19 @@ class Queue:
 
     def start(self, now_s: float) -> Iterator[tuple[Waiting, tuple[Placement, ...]]]:
         """Every job that can start now, each already reserved in the placer and taken off the queue."""
-        if self.protected is None:  # a job may have run out of patience, with nothing else changed
-            limit_s = now_s - self.rules.patience_s
-            self._untried.update(key for key, lane in self._lanes.items() if self._overdue_s < lane[0][0] <= limit_s)
+        limit_s = now_s - self.rules.patience_s
+        # A job may have run out of patience, with nothing else changed.
+        if self.protected is None and self._next_overdue_s <= limit_s:
+            self._untried.update(
+                key for key, lane in self._lanes.items() if self._overdue_s < lane[0][0] <= limit_s
+            )
             self._overdue_s = limit_s
+            patient = (lane[0][0] for lane in self._lanes.values() if lane[0][0] > limit_s)
+            self._next_overdue_s = min(patient, default=math.inf)
         while self._untried:
-            line = sorted((self._lanes[lane][0][2] for lane in self._untried), key=lambda w: self._rank(w, now_s))
+            line = sorted(
+                (self._lanes[lane][0][2] for lane in self._untried), key=lambda w: self._rank(w, now_s)
+            )
             for waiting in line:
                 placements = self._try(waiting)
                 if placements is None:
@@ -149,7 +166,11 @@ class Queue:
 
     def _consider_protecting(self, waiting: Waiting, now_s: float) -> None:
         overdue = self.protected is None and now_s - waiting.since_s >= self.rules.patience_s
-        if overdue and not self._exceeds_quota(waiting) and self.placer.hold_room_for(waiting.demand, waiting.replicas):
+        if (
+            overdue
+            and not self._exceeds_quota(waiting)
+            and self.placer.hold_room_for(waiting.demand, waiting.replicas)
+        ):
             self.protected = waiting
 
     def _release_hold(self) -> None:

@@ -12,6 +12,8 @@ from gpuloom_rpc.errors import FailedPreconditionError, NotFoundError
 from gpuloom_store.database import Database
 from gpuloom_store.tables import models
 
+#: The kind and name of the scheduler's placement policy.
+POLICY = ("policy", "gfgd")
 _VERSIONS_KEPT = 10
 
 

@@ -32,6 +32,7 @@ jobs = sa.Table(
     sa.Column("state", sa.Text, nullable=False),
     sa.Column("reason", sa.Text, nullable=False),
     sa.Column("placements", sa.JSON, nullable=False),
+    sa.Column("decision", sa.JSON(none_as_null=True)),
     sa.Column("submitted_at", sa.Double, nullable=False),
     sa.Column("started_at", sa.Double),
     sa.Column("ended_at", sa.Double, index=True),
@@ -44,6 +45,26 @@ nodes = sa.Table(
     sa.Column("name", sa.Text, primary_key=True),
     sa.Column("executor_id", sa.Text, nullable=False),
     sa.Column("description", sa.JSON, nullable=False),
+)
+
+cordons = sa.Table(
+    "cordons",
+    metadata,
+    sa.Column("node", sa.Text, primary_key=True),
+    sa.Column("cordoned_at", sa.Double, nullable=False),
+)
+
+faults = sa.Table(
+    "faults",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("node", sa.Text, nullable=False),
+    # Null for a fault of the whole node.
+    sa.Column("gpu", sa.Integer),
+    sa.Column("gpu_uuid", sa.Text, nullable=False),
+    sa.Column("cause", sa.Text, nullable=False),
+    sa.Column("started_at", sa.Double, nullable=False),
+    sa.Column("ended_at", sa.Double),
 )
 
 samples = sa.Table(

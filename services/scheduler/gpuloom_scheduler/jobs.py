@@ -1,11 +1,10 @@
 """Requests and jobs, as the ledger sees them."""
 
-import math
 from dataclasses import dataclass
 from enum import StrEnum
 
 from gpuloom_perf.features import KernelFeatures
-from gpuloom_placement.cluster import WHOLE, Demand, Placement
+from gpuloom_placement.cluster import Demand, Placement, demand_for
 from gpuloom_rpc.errors import InvalidArgumentError
 
 MAX_NAME_CHARS = 256
@@ -20,6 +19,8 @@ class JobState(StrEnum):
     RELEASED = "released"
     EXPIRED = "expired"
     LOST = "lost"
+    STOPPING = "stopping"
+    CANCELLED = "cancelled"
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,15 +63,18 @@ class JobRequest:
                 raise InvalidArgumentError(f"kernels[{position}]: {error}") from None
 
     def demand(self) -> Demand:
-        return Demand(
-            gpu_count=math.ceil(self.gpu) or int(self.gpu_memory_mib > 0),
-            gpu_milli=to_milli(min(self.gpu, 1.0)),
-            gpu_memory_mib=self.gpu_memory_mib,
-            cpu_milli=to_milli(self.cpu),
-            memory_mib=self.memory_mib,
-            allowed_nodes=frozenset(self.allowed_nodes),
-            allowed_models=frozenset(self.allowed_models),
+        return demand_for(
+            self.gpu, self.gpu_memory_mib, self.cpu, self.memory_mib, self.allowed_nodes, self.allowed_models
         )
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    """What the policy saw when it placed a job."""
+
+    policy_version: int
+    regime: str
+    terms: dict[str, float]
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,11 +91,7 @@ class Job:
     placements: tuple[Placement, ...] = ()
     started_at: float | None = None
     ended_at: float | None = None
-
-
-def to_milli(amount: float) -> int:
-    """Thousandths, rounded up, but not for floating-point noise: 0.1 + 0.2 gives 300."""
-    return max(math.ceil(round(amount * WHOLE, 6)), int(amount > 0))
+    decision: Decision | None = None
 
 
 def check_amount(field: str, value: float) -> None:

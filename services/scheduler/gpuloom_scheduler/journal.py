@@ -1,11 +1,26 @@
 """Where the ledger commits, and where it looks up jobs that have ended."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import islice
 from typing import Protocol
 
 from gpuloom_placement.cluster import Node
+from gpuloom_rpc.errors import NotFoundError
 from gpuloom_scheduler.jobs import Job
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    """A time out of service, of one GPU or else of the whole node. Times are seconds since the Unix epoch."""
+
+    id: str
+    node: str
+    gpu: int | None
+    gpu_uuid: str
+    cause: str
+    started_at: float
+    ended_at: float | None = None
 
 
 class Journal(Protocol):
@@ -21,6 +36,14 @@ class Journal(Protocol):
     def save_node(self, node: Node, executor_id: str) -> None: ...
     def delete_node(self, name: str) -> None: ...
     def nodes(self) -> list[tuple[Node, str]]: ...
+    def declare(self, replaced: Sequence[str], nodes: Sequence[Node]) -> None: ...
+    def latest_jobs(self, limit: int) -> list[Job]: ...
+    def cordons(self) -> list[str]: ...
+    def set_cordon(self, node: str, *, cordoned: bool) -> None: ...
+    def faults(self) -> list[Fault]: ...
+    def save_fault(self, fault: Fault) -> None: ...
+    def policy_versions(self) -> list[int]: ...
+    def policy(self, version: int) -> bytes: ...
     def close(self) -> None: ...
 
 
@@ -31,6 +54,8 @@ class MemoryJournal:
         self._jobs: dict[str, Job] = {}
         self._ids: dict[tuple[str, str], str] = {}
         self._nodes: dict[str, tuple[Node, str]] = {}
+        self._cordons: set[str] = set()
+        self._faults: dict[str, Fault] = {}
 
     def insert(self, job: Job) -> None:
         self._jobs[job.id] = job
@@ -62,6 +87,32 @@ class MemoryJournal:
 
     def nodes(self) -> list[tuple[Node, str]]:
         return list(self._nodes.values())
+
+    def declare(self, replaced: Sequence[str], nodes: Sequence[Node]) -> None:
+        for name in replaced:
+            del self._nodes[name]
+        self._nodes.update((node.name, (node, "")) for node in nodes)
+
+    def latest_jobs(self, limit: int) -> list[Job]:
+        return [job for job in self._jobs.values() if not job.is_lease][-limit:]
+
+    def cordons(self) -> list[str]:
+        return list(self._cordons)
+
+    def set_cordon(self, node: str, *, cordoned: bool) -> None:
+        (self._cordons.add if cordoned else self._cordons.discard)(node)
+
+    def faults(self) -> list[Fault]:
+        return list(self._faults.values())
+
+    def save_fault(self, fault: Fault) -> None:
+        self._faults[fault.id] = fault
+
+    def policy_versions(self) -> list[int]:
+        return []
+
+    def policy(self, version: int) -> bytes:
+        raise NotFoundError(f"a private ledger has no version {version} of the policy")
 
     def close(self) -> None:
         self._jobs.clear()

@@ -4,36 +4,80 @@ Not thread-safe: `Scheduler` is its one writer.
 """
 
 import secrets
-import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from itertools import islice
+from typing import Any, Protocol
 
-from gpuloom_placement.cluster import Demand, Node, NodeState, Placement
-from gpuloom_placement.policy import PredictedTime, place_job
+from gpuloom_perf.devices import DeviceSpec
+from gpuloom_placement.cluster import Node, NodeState, Placement
 from gpuloom_rpc.errors import AlreadyExistsError, NotFoundError
-from gpuloom_scheduler.jobs import Job, JobRequest, JobState, check_name
+from gpuloom_scheduler.jobs import Decision, Job, JobRequest, JobState, check_name
 from gpuloom_scheduler.journal import Journal
 
-WAITING = "waiting for room on a node that is up"
+WAITING = "waiting for room"
+
+
+class Watcher(Protocol):
+    """Hears of each change once it is committed."""
+
+    def job_changed(self, job: Job) -> None: ...
+    def node_changed(self, name: str) -> None: ...
 
 
 class Ledger:
-    def __init__(self, journal: Journal, clock: Callable[[], float]) -> None:
+    def __init__(self, journal: Journal, clock: Callable[[], float], wall: Callable[[], float]) -> None:
+        """`clock` runs times to live, and `wall` gives seconds since the Unix epoch."""
         self.nodes: dict[str, NodeState] = {}
+        #: How many devices the nodes have of each specification and MiB of memory.
+        self.devices: Counter[tuple[DeviceSpec, int]] = Counter()
+        self.queued: set[str] = set()
+        self.watcher: Watcher | None = None
+        self.wall = wall
         self._journal = journal
         self._clock = clock
         self._open: dict[str, Job] = {}  # in order of submission
-        self._queued: set[str] = set()
         self._expires_at: dict[str, float] = {}
+        self._cordons = set(journal.cordons())
         self._sequence = journal.last_sequence()
         for job in journal.open_jobs():
             self._apply(job)
 
     def set_node(self, node: Node, *, up: bool) -> None:
         """Add a node, or change it under the jobs that it already runs."""
-        state = self.nodes.setdefault(node.name, NodeState(node))
+        if node.name in self.nodes:
+            self.devices -= _devices(self.nodes[node.name].node)
+        self.devices += _devices(node)
+        state = self.nodes.setdefault(node.name, NodeState(node, cordoned=node.name in self._cordons))
         state.node, state.up = node, up
+        self._node_changed(node.name)
+
+    def mark(self, name: str, **condition: Any) -> None:
+        """Set fields of a known node's state."""
+        state = self.nodes.get(name)
+        for field, value in condition.items():
+            if state and getattr(state, field) != value:
+                setattr(state, field, value)
+                self._node_changed(name)
+
+    def forget_node(self, name: str) -> None:
+        self._journal.delete_node(name)
+        self.devices -= _devices(self.nodes.pop(name).node)
+        self._node_changed(name)
+
+    def cordon(self, name: str, *, cordoned: bool) -> None:
+        """A cordon outlasts its node, in case that comes back."""
+        check_name("node", name)
+        if name not in self.nodes and name not in self._cordons:
+            raise NotFoundError(f"there is no node {name!r}; `gpuloom status` lists them")
+        if cordoned != (name in self._cordons):
+            self._journal.set_cordon(name, cordoned=cordoned)
+            self._cordons ^= {name}
+            self.mark(name, cordoned=cordoned)
+
+    def open_jobs(self) -> Iterable[Job]:
+        return self._open.values()
 
     def get(self, job_id: str) -> Job:
         check_name("job_id", job_id)
@@ -60,29 +104,35 @@ class Ledger:
             )
         return job
 
-    def add(self, request: JobRequest, placements: tuple[Placement, ...] | None, *, is_lease: bool) -> Job:
-        """Record a new job: running on `placements`, or queued if there are none."""
+    def draft(self, request: JobRequest, *, is_lease: bool) -> Job:
+        """A queued job that is yet to be added."""
         self._sequence += 1
         job_id = ("lease-" if is_lease else "job-") + secrets.token_hex(6)
-        job = Job(self._sequence, job_id, request, is_lease, time.time(), reason=WAITING)
-        if placements:
-            job = _started(job, placements)
+        return Job(self._sequence, job_id, request, is_lease, self.wall(), reason=WAITING)
+
+    def started(self, job: Job, placements: tuple[Placement, ...], decision: Decision | None = None) -> Job:
+        """The job as it would run, yet to be committed."""
+        return replace(
+            job,
+            state=JobState.RUNNING,
+            reason="",
+            placements=placements,
+            started_at=self.wall(),
+            decision=decision,
+        )
+
+    def add(self, job: Job) -> Job:
         self._journal.insert(job)
         self._apply(job)
         return job
 
     def renew(self, job: Job) -> None:
-        if job.state is JobState.RUNNING and job.request.ttl_s:
+        if job.placements and job.request.ttl_s:
             self._expires_at[job.id] = self._clock() + job.request.ttl_s
 
     def resize(self, lease: Job, gpu_memory_mib: int) -> Job:
         """The caller has checked that it fits."""
-        resized = replace(lease, request=replace(lease.request, gpu_memory_mib=gpu_memory_mib))
-        self._journal.update([resized])
-        self._free(lease)
-        self._reserve(resized)
-        self._open[lease.id] = resized
-        return resized
+        return self.commit([replace(lease, request=replace(lease.request, gpu_memory_mib=gpu_memory_mib))])[0]
 
     def overdue(self) -> list[Job]:
         now = self._clock()
@@ -91,50 +141,61 @@ class Ledger:
     def leases_on(self, node: str) -> list[Job]:
         return [job for job in self._open.values() if job.is_lease and job.placements[0].node == node]
 
+    def jobs_on(self, node: str) -> list[Job]:
+        return [job for job in self._open.values() if any(each.node == node for each in job.placements)]
+
     def end(self, jobs: Sequence[Job], state: JobState, reason: str = "") -> list[Job]:
-        ended = [replace(job, state=state, reason=reason, ended_at=time.time()) for job in jobs]
-        self._commit(ended)
-        return ended
+        """One that was stopping ends as cancelled, whatever ends it."""
+        return self.commit(
+            [
+                self._ended(job, JobState.CANCELLED, job.reason)
+                if job.state is JobState.STOPPING
+                else self._ended(job, state, reason)
+                for job in jobs
+            ]
+        )
 
-    def start_queued(self, time_us: Callable[[Job], PredictedTime]) -> list[Job]:
-        """Start every queued job that fits, by priority and then age. One that does not blocks no other."""
-        queue = sorted((self._open[i] for i in self._queued), key=lambda j: (-j.request.priority, j.sequence))
-        no_room: set[tuple[Demand, int]] = set()
-        started = []
-        try:
-            for job in queue:
-                shape = job.request.demand(), job.request.replicas
-                if shape in no_room:
-                    continue
-                if placements := place_job(self.nodes.values(), *shape, time_us(job)):
-                    started.append(_started(job, placements))
-                    self._reserve(started[-1])
-                else:
-                    no_room.add(shape)
-        finally:
-            # The shares were taken only for later jobs in the queue to see; the commit takes them for good.
-            for job in started:
-                self._free(job)
-        self._commit(started)
-        return started
+    def cancel(self, jobs: Sequence[Job], reason: str, *, force: bool) -> list[Job]:
+        """A job that is being renewed has a process behind it, which keeps the share until it has stopped."""
+        return self.commit(
+            [
+                replace(job, state=JobState.STOPPING, reason=reason)
+                if job.placements and job.request.ttl_s and not (job.is_lease or force)
+                else self._ended(job, JobState.CANCELLED, reason)
+                for job in jobs
+            ]
+        )
 
-    def _commit(self, jobs: Sequence[Job]) -> None:
+    def commit(self, jobs: list[Job]) -> list[Job]:
         if jobs:
             self._journal.update(jobs)
         for job in jobs:
             self._apply(job)
+        return jobs
+
+    def _ended(self, job: Job, state: JobState, reason: str) -> Job:
+        return replace(job, state=state, reason=reason, ended_at=self.wall())
 
     def _apply(self, job: Job) -> None:
-        self._queued.discard(job.id)
-        if job.ended_at is not None:
-            self._free(self._open.pop(job.id))
+        self.queued.discard(job.id)
+        if job.id in self._open:
+            self._free(self._open[job.id])
+        if job.ended_at is None:
+            self._open[job.id] = job
+            if job.state is JobState.QUEUED:
+                self.queued.add(job.id)
+            self._reserve(job)
+            if job.id not in self._expires_at:
+                self.renew(job)
+        else:
+            del self._open[job.id]
             self._expires_at.pop(job.id, None)
-            return
-        self._open[job.id] = job
-        if job.state is JobState.QUEUED:
-            self._queued.add(job.id)
-        self._reserve(job)
-        self.renew(job)
+        if self.watcher:
+            self.watcher.job_changed(job)
+
+    def _node_changed(self, name: str) -> None:
+        if self.watcher:
+            self.watcher.node_changed(name)
 
     def _reserve(self, job: Job) -> None:
         for state, placement in self._states(job.placements):
@@ -152,5 +213,5 @@ class Ledger:
             yield self.nodes[placement.node], placement
 
 
-def _started(job: Job, placements: tuple[Placement, ...]) -> Job:
-    return replace(job, state=JobState.RUNNING, reason="", placements=placements, started_at=time.time())
+def _devices(node: Node) -> Counter[tuple[DeviceSpec, int]]:
+    return Counter((device.spec, device.memory_mib) for device in (node.cpu, *node.gpus) if device)

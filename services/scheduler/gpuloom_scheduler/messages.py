@@ -6,11 +6,11 @@ from gpuloom.v1 import common_pb2, scheduler_pb2
 from gpuloom_perf.devices import DeviceSpec
 from gpuloom_perf.features import KernelFeatures
 from gpuloom_perf.readings import GpuEvent, GpuReading, GpuReport
-from gpuloom_placement.cluster import WHOLE, Device, Node, NodeState
+from gpuloom_placement.cluster import WHOLE, Device, Node, NodeState, to_milli
 from gpuloom_rpc.addresses import check_address
 from gpuloom_rpc.errors import InvalidArgumentError
 from gpuloom_rpc.records import from_message, timestamp, to_message
-from gpuloom_scheduler.jobs import Job, JobRequest, check_amount, check_name, to_milli
+from gpuloom_scheduler.jobs import Job, JobRequest, check_amount, check_name
 
 _MAX_DEVICES = 256
 
@@ -62,7 +62,15 @@ def write_job(job: Job) -> scheduler_pb2.Job:
         submit_time=timestamp(job.submitted_at),
         start_time=timestamp(job.started_at),
         end_time=timestamp(job.ended_at),
+        policy_version=job.decision.policy_version if job.decision else 0,
     )
+
+
+def write_explanation(job: Job) -> scheduler_pb2.ExplainJobResponse:
+    if job.decision is None:
+        return scheduler_pb2.ExplainJobResponse(job=write_job(job))
+    terms = [scheduler_pb2.ScoreTerm(name=name, value=value) for name, value in job.decision.terms.items()]
+    return scheduler_pb2.ExplainJobResponse(job=write_job(job), regime=job.decision.regime, terms=terms)
 
 
 def read_executor_node(message: scheduler_pb2.NodeSpec) -> Node:
@@ -72,6 +80,7 @@ def read_executor_node(message: scheduler_pb2.NodeSpec) -> Node:
     check_name("node.executor_address", message.executor_address)
     check_address(message.executor_address, "node.executor_address")
     check_amount("node.cpu", message.cpu)
+    check_amount("node.memory_mib", message.memory_mib)
     if len(message.devices) > _MAX_DEVICES:
         raise InvalidArgumentError(f"node.devices has {len(message.devices)}; the limit is {_MAX_DEVICES}")
     devices = [
@@ -79,6 +88,7 @@ def read_executor_node(message: scheduler_pb2.NodeSpec) -> Node:
     ]
     for position, device in enumerate(devices):
         check_name(f"node.devices[{position}].uuid", device.uuid)
+        check_amount(f"node.devices[{position}].memory_mib", device.memory_mib)
         try:
             device.spec.check()
         except ValueError as error:
@@ -128,6 +138,8 @@ def write_node_status(state: NodeState, reports: Sequence[GpuReport]) -> schedul
             executor_address=node.executor_address,
         ),
         up=state.up,
+        cordoned=state.cordoned,
+        fault_hazard=state.hazard,
         free_cpu=state.free_cpu_milli / WHOLE,
         free_memory_mib=state.free_memory_mib,
         gpus=[
@@ -138,6 +150,7 @@ def write_node_status(state: NodeState, reports: Sequence[GpuReport]) -> schedul
                 if report.reading and state.up
                 else None,
                 events=[to_message(event, scheduler_pb2.GpuEvent) for event in report.events],
+                excluded=gpu.index in state.withdrawn,
             )
             for gpu, report in zip(node.gpus, reports, strict=True)
         ],

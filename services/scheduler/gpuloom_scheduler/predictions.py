@@ -4,14 +4,19 @@ import logging
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import cache
 
 from gpuloom_perf.devices import DeviceSpec
 from gpuloom_perf.features import KernelFeatures
 from gpuloom_perf.prediction import Prediction, predict_by_roofline
+from gpuloom_perf.roofline import roofline_us
+from gpuloom_placement.policy import PredictedTime
 from gpuloom_rpc.errors import GpuloomError
+from gpuloom_scheduler.jobs import JobRequest
 
 Kernels = tuple[KernelFeatures, ...]
+Predicted = Mapping[DeviceSpec, Sequence[Prediction]]
 Ask = Callable[[Kernels, Sequence[DeviceSpec]], list[list[Prediction]]]
 """Returns a list for each device, with a prediction for each kernel."""
 
@@ -71,3 +76,33 @@ class Predictions:
             while len(self._cache) > _CACHED_PREDICTIONS:
                 self._cache.popitem(last=False)
         return answers
+
+
+def total_time(request: JobRequest, predicted: Predicted) -> PredictedTime:
+    """Total time on a device model; by the roofline for one that joined after the predictor was asked."""
+
+    @cache
+    def total(device: DeviceSpec) -> float:
+        if device in predicted:
+            return sum(prediction.time_us for prediction in predicted[device])
+        return sum(roofline_us(kernel, device) for kernel in request.kernels)
+
+    return total
+
+
+def candidates(request: JobRequest, specs: Iterable[DeviceSpec]) -> set[DeviceSpec]:
+    """The device models that the request may use."""
+    wants_gpu, allowed = request.demand().gpu_count, request.allowed_models
+    return {
+        spec for spec in specs if (wants_gpu or spec.kind == "cpu") and (not allowed or spec.model in allowed)
+    }
+
+
+def profile(
+    request: JobRequest, predicted: Predicted, specs: Iterable[DeviceSpec]
+) -> dict[str, tuple[float, float]] | None:
+    """The placer's view of a job's kernels. Watts are not predicted, so it assumes each model's maximum."""
+    if not request.kernels:
+        return None
+    time_us = total_time(request, predicted)
+    return {spec.model: (time_us(spec), 0.0) for spec in candidates(request, specs) if spec.kind == "gpu"}

@@ -7,17 +7,17 @@ lock is taken, so a slow one delays only the request that needs it.
 import logging
 import math
 import threading
-from collections.abc import Callable, Mapping, Sequence
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 
-from gpuloom_perf.devices import DeviceSpec
 from gpuloom_perf.prediction import Prediction
 from gpuloom_perf.readings import GpuReport
-from gpuloom_perf.roofline import roofline_us
 from gpuloom_placement.cluster import Device, Node, NodeState
 from gpuloom_placement.limits import why_never
-from gpuloom_placement.policy import PredictedTime, Residence, place_job, place_lease, why_no_gpu
+from gpuloom_placement.placer import UNCOMPILED_NODES
+from gpuloom_placement.policy import PredictedTime, Residence, place_lease, why_no_gpu
+from gpuloom_placement.queueing import Rules
 from gpuloom_rpc.errors import (
     FailedPreconditionError,
     GpuloomError,
@@ -25,16 +25,17 @@ from gpuloom_rpc.errors import (
     ResourceExhaustedError,
     UnavailableError,
 )
+from gpuloom_scheduler.dispatcher import Dispatcher, load_compiled_placer
+from gpuloom_scheduler.faults import Faults
 from gpuloom_scheduler.health import Health
 from gpuloom_scheduler.jobs import Job, JobRequest, JobState, check_amount, check_name
 from gpuloom_scheduler.journal import Journal
 from gpuloom_scheduler.ledger import Ledger
-from gpuloom_scheduler.predictions import Predictions
+from gpuloom_scheduler.live_policy import LivePolicy
+from gpuloom_scheduler.predictions import Predicted, Predictions, candidates, total_time
 from gpuloom_scheduler.roster import Roster
 
 DEFAULT_LEASE_TTL_S = 30.0
-
-Predicted = Mapping[DeviceSpec, Sequence[Prediction]]
 
 log = logging.getLogger(__name__)
 
@@ -65,39 +66,36 @@ class Scheduler:
         declared: Sequence[Node] = (),
         executor_timeout_s: float = 15.0,
         embedded: bool = False,
+        rules: Rules | None = None,
+        wall: Callable[[], float] = time.time,
     ) -> None:
         self._lock = threading.Lock()
         self._predictions = predictions
         self._embedded = embedded
-        self._ledger = Ledger(journal, clock)
+        self._ledger = Ledger(journal, clock, wall)
+        self._faults = Faults(journal, self._ledger, clock)
         timeout_s = math.inf if embedded else executor_timeout_s
-        self._roster = Roster(journal, self._ledger, clock, declared, timeout_s)
+        self._roster = Roster(journal, self._ledger, self._faults, clock, declared, timeout_s)
         self._health = Health()
-        self._predicted_for_queued: dict[str, Predicted] = {}
-        self._queue_needs_pass = True
+        self._dispatcher = self._ledger.watcher = Dispatcher(journal, self._ledger, rules or Rules())
+        self._live_policy = LivePolicy(journal)
+        self._queue_is_stuck = self._is_compiled = False
         self.heartbeat_interval_s = min(2.0, executor_timeout_s / 5)
+        self.refresh()
+
+    @property
+    def policy_version(self) -> int:
+        return self._dispatcher.policy_version
 
     def submit(self, request: JobRequest) -> Job:
         request.check()
         predicted = self._predict(request)
         with self._lock:
-            if earlier := self._ledger.earlier(request, is_lease=False):
-                return earlier
-            if self._queue_needs_pass:
+            job = self._ledger.earlier(request, is_lease=False)
+            if job is None:
                 self._start_queued()
-            nodes, demand = self._ledger.nodes.values(), request.demand()
-            placements = place_job(nodes, demand, request.replicas, _time_us(request, predicted))
-            # With no node yet, services are still starting, and nothing can be said to be too large.
-            if (
-                not placements
-                and nodes
-                and (why := why_never([n.node for n in nodes], demand, request.replicas))
-            ):
-                raise FailedPreconditionError(f"the job can never fit: {why}")
-            job = self._ledger.add(request, placements, is_lease=False)
-            if not placements and predicted:
-                self._predicted_for_queued[job.id] = predicted
-            return job
+                job = self._dispatcher.submit(request, predicted)
+            return self._dispatcher.with_reason(job)
 
     def grant(
         self, request: JobRequest, *, lease_id: str = "", resident_bytes: int = 0, keep_device: bool = False
@@ -107,7 +105,7 @@ class Scheduler:
             raise InvalidArgumentError("a lease holds one device; submit a job for more replicas or GPUs")
         request = replace(request, ttl_s=request.ttl_s or DEFAULT_LEASE_TTL_S)
         predicted = self._predict(request)
-        time_us, cpu_reason = _time_us(request, predicted), None
+        time_us, cpu_reason = total_time(request, predicted), None
         with self._lock:
             held = self._renew_lease(lease_id) if lease_id else None
             if held and keep_device:
@@ -118,7 +116,8 @@ class Scheduler:
                 lease = self._choose(request, time_us, held, resident_bytes)
             node, device = self._site(lease)
             if device is node.cpu:
-                cpu_reason = why_no_gpu(self._ledger.nodes.values(), request.demand(), time_us, device.spec)
+                nodes, kept = self._ledger.nodes.values(), self._dispatcher.held_nodes
+                cpu_reason = why_no_gpu(nodes, request.demand(), time_us, device.spec, kept)
         if device.spec not in predicted:
             predicted = self._predictions.get(request.kernels, [device.spec])
         return Grant(lease, node.executor_address, device, predicted[device.spec], cpu_reason or "")
@@ -139,18 +138,23 @@ class Scheduler:
             size_mib = min(wanted_mib, held_mib + state.free_gpu_memory_mib(gpu))
             if lease.request.gpu or size_mib < least_mib or size_mib == held_mib:
                 return held_mib
+            resized = replace(lease.request, gpu_memory_mib=size_mib)
+            if size_mib > held_mib and not self._dispatcher.within_quota(resized, instead_of=lease.id):
+                return held_mib
             self._ledger.resize(lease, size_mib)
             if size_mib < held_mib:
                 self._start_queued()
             return size_mib
 
-    def get(self, job_id: str) -> Job:
+    def get(self, job_id: str, *, explain: bool = False) -> Job:
+        """To `explain` a queued job, it looks at every node."""
         with self._lock:
-            return self._ledger.get(job_id)
+            return self._dispatcher.with_reason(self._ledger.get(job_id), thorough=explain)
 
     def page(self, after_sequence: int, limit: int, *, include_ended: bool) -> list[Job]:
         with self._lock:
-            return self._ledger.page(after_sequence, limit, include_ended=include_ended)
+            jobs = self._ledger.page(after_sequence, limit, include_ended=include_ended)
+            return [self._dispatcher.with_reason(job) for job in jobs]
 
     def renew(self, job_id: str) -> Job:
         with self._lock:
@@ -161,9 +165,28 @@ class Scheduler:
             job = self._ledger.get(job_id)
             if job.ended_at is None:
                 [job] = self._ledger.end([job], JobState.RELEASED)
-                self._predicted_for_queued.pop(job_id, None)
                 self._start_queued()
             return job
+
+    def cancel(self, job_id: str, *, force: bool = False) -> Job:
+        with self._lock:
+            job = self._ledger.get(job_id)
+            if job.ended_at is None:
+                [job] = self._ledger.cancel([job], "it was cancelled", force=force)
+                self._start_queued()
+            return job
+
+    def cordon(self, name: str, *, cordoned: bool = True) -> None:
+        with self._lock:
+            self._ledger.cordon(name, cordoned=cordoned)
+            self._start_queued()
+
+    def drain(self, name: str, *, force: bool = False) -> list[Job]:
+        with self._lock:
+            self._ledger.cordon(name, cordoned=True)
+            jobs = self._ledger.cancel(self._ledger.jobs_on(name), f"{name} was drained", force=force)
+            self._start_queued()
+            return jobs
 
     def nodes(self) -> list[NodeState]:
         with self._lock:
@@ -184,10 +207,10 @@ class Scheduler:
     ) -> tuple[list[str], list[GpuLease]]:
         """Returns those of `lease_ids` that are not running on this executor, and those on its GPUs."""
         with self._lock:
-            node, came_up = self._roster.hear(executor_id)
-            if came_up:
-                self._start_queued()
+            node = self._roster.hear(executor_id)
             self._health.note(node, reports)
+            self._faults.note(node, reports)
+            self._start_queued()
             leases = {lease_id: self._lease_on(node, lease_id) for lease_id in lease_ids}
         on_gpus = [
             GpuLease(lease.id, index, lease.request.demand().memory_mib_on(node.gpus[index]))
@@ -206,32 +229,46 @@ class Scheduler:
             # An embedded lease's holder is this very process, so it cannot have died.
             if overdue := [job for job in self._ledger.overdue() if not (job.is_lease and self._embedded)]:
                 self._ledger.end(overdue, JobState.EXPIRED, "it was not renewed within its time to live")
-                self._queue_needs_pass = True
             self._roster.drop_silent()
             self._health.keep_only(self._ledger.nodes)
-            if self._queue_needs_pass:
-                self._start_queued()
+            self._start_queued()
+
+    def refresh(self) -> None:
+        """Take up a new policy, and let risks decay. Call it about once a second, from one thread."""
+        published = self._live_policy.poll()
+        with self._lock:
+            self._faults.decay()
+            if published:
+                self._dispatcher.set_policy(*published)
+                log.info("placing by version %d of the policy", published[0])
+            nodes = self._ledger.nodes
+            sample = next(iter(nodes.values())).node if len(nodes) > UNCOMPILED_NODES else None
+        if sample and not self._is_compiled:
+            load_compiled_placer(sample)  # outside the lock, as it takes seconds
+            self._is_compiled = True
 
     def _predict(self, request: JobRequest) -> Predicted:
         if not request.kernels:
             return {}
         with self._lock:
-            nodes = [state.node for state in self._ledger.nodes.values() if state.up]
-        demand = request.demand()
-        devices = [d for node in nodes for d in (node.cpu, *(node.gpus if demand.gpu_count else ()))]
-        specs = {device.spec for device in devices if device and demand.allows_device(device)}
+            specs = candidates(request, (spec for spec, _ in self._ledger.devices))
         return self._predictions.get(request.kernels, specs)
 
     def _choose(
         self, request: JobRequest, time_us: PredictedTime, held: Job | None, resident_bytes: int
     ) -> Job:
         residence = Residence(held.placements[0], self._site(held)[1], resident_bytes) if held else None
-        placement = place_lease(self._ledger.nodes.values(), request.demand(), time_us, residence)
+        nodes, kept = self._ledger.nodes.values(), self._dispatcher.held_nodes
+        placement = place_lease(nodes, request.demand(), time_us, residence, kept)
         if placement is None:
             raise self._no_device(request)
         if held and placement == held.placements[0]:
             return held
-        return self._ledger.add(request, (placement,), is_lease=True)
+        if placement.gpus and not self._dispatcher.within_quota(request, instead_of=held.id if held else ""):
+            raise ResourceExhaustedError(f"the lease would take team {request.team!r} above its quota")
+        return self._ledger.add(
+            self._ledger.started(self._ledger.draft(request, is_lease=True), (placement,))
+        )
 
     def _no_device(self, request: JobRequest) -> GpuloomError:
         demand = request.demand()
@@ -240,6 +277,8 @@ class Scheduler:
         if executors and not able:
             why = why_never([state.node for state in executors], demand) or "no executor offers such a device"
             return FailedPreconditionError(f"the lease can never be granted: {why}")
+        if able and all(state.cordoned for state in able):
+            return ResourceExhaustedError("every node that could take the lease is cordoned")
         if any(state.up for state in able):
             return ResourceExhaustedError(
                 "no executor has room for the lease now; try later, or ask for less"
@@ -272,26 +311,11 @@ class Scheduler:
 
     def _start_queued(self) -> None:
         """The change that made room is already committed, so a failure here is left for the next sweep."""
-        predicted = self._predicted_for_queued
         try:
-            started = self._ledger.start_queued(lambda job: _time_us(job.request, predicted.get(job.id, {})))
+            self._dispatcher.start_queued()
         except UnavailableError as error:
-            if not self._queue_needs_pass:
+            if not self._queue_is_stuck:
                 log.warning("queued jobs cannot start yet: %s", error)
-            self._queue_needs_pass = True
-            return
-        self._queue_needs_pass = False
-        for job in started:
-            predicted.pop(job.id, None)
-
-
-def _time_us(request: JobRequest, predicted: Predicted) -> PredictedTime:
-    """Total time on a device model; by the roofline for one that joined after the predictor was asked."""
-
-    @cache
-    def total(device: DeviceSpec) -> float:
-        if device in predicted:
-            return sum(prediction.time_us for prediction in predicted[device])
-        return sum(roofline_us(kernel, device) for kernel in request.kernels)
-
-    return total
+            self._queue_is_stuck = True
+        else:
+            self._queue_is_stuck = False

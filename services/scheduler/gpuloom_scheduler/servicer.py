@@ -19,12 +19,15 @@ _MAX_TOKEN_DIGITS = 18
 
 
 class SchedulerServicer(scheduler_pb2_grpc.SchedulerServiceServicer):
-    def __init__(self, scheduler: Scheduler) -> None:
+    def __init__(self, scheduler: Scheduler, trainer_address: str) -> None:
         self._scheduler = scheduler
+        self._trainer_address = trainer_address
 
     def SubmitJob(self, request: pb.SubmitJobRequest, context: Context) -> pb.SubmitJobResponse:
         job = self._scheduler.submit(messages.read_request(request.request))
-        return pb.SubmitJobResponse(job=messages.write_job(job))
+        return pb.SubmitJobResponse(
+            job=messages.write_job(job), policy_version=self._scheduler.policy_version
+        )
 
     def GetJob(self, request: pb.GetJobRequest, context: Context) -> pb.GetJobResponse:
         return pb.GetJobResponse(job=messages.write_job(self._scheduler.get(request.job_id)))
@@ -49,6 +52,30 @@ class SchedulerServicer(scheduler_pb2_grpc.SchedulerServiceServicer):
 
     def ReleaseJob(self, request: pb.ReleaseJobRequest, context: Context) -> pb.ReleaseJobResponse:
         return pb.ReleaseJobResponse(job=messages.write_job(self._scheduler.release(request.job_id)))
+
+    def CancelJob(self, request: pb.CancelJobRequest, context: Context) -> pb.CancelJobResponse:
+        job = self._scheduler.cancel(request.job_id, force=request.force)
+        return pb.CancelJobResponse(job=messages.write_job(job))
+
+    def ExplainJob(self, request: pb.ExplainJobRequest, context: Context) -> pb.ExplainJobResponse:
+        return messages.write_explanation(self._scheduler.get(request.job_id, explain=True))
+
+    def CordonNode(self, request: pb.CordonNodeRequest, context: Context) -> pb.CordonNodeResponse:
+        self._scheduler.cordon(request.node)
+        return pb.CordonNodeResponse()
+
+    def UncordonNode(self, request: pb.UncordonNodeRequest, context: Context) -> pb.UncordonNodeResponse:
+        self._scheduler.cordon(request.node, cordoned=False)
+        return pb.UncordonNodeResponse()
+
+    def DrainNode(self, request: pb.DrainNodeRequest, context: Context) -> pb.DrainNodeResponse:
+        jobs = self._scheduler.drain(request.node, force=request.force)
+        return pb.DrainNodeResponse(jobs=[messages.write_job(job) for job in jobs])
+
+    def GetCluster(self, request: pb.GetClusterRequest, context: Context) -> pb.GetClusterResponse:
+        return pb.GetClusterResponse(
+            policy_version=self._scheduler.policy_version, trainer_address=self._trainer_address
+        )
 
     def GrantLease(self, request: pb.GrantLeaseRequest, context: Context) -> pb.GrantLeaseResponse:
         grant = self._scheduler.grant(

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from gpuloom_perf.devices import DeviceSpec
 from gpuloom_perf.features import KernelFeatures
-from gpuloom_placement.cluster import Device, Node, Placement
-from gpuloom_scheduler.jobs import Job, JobRequest, JobState
-from gpuloom_store import ledger
+from gpuloom_placement.cluster import Node, Placement, node_from_dict
+from gpuloom_scheduler.jobs import Decision, Job, JobRequest, JobState
+from gpuloom_scheduler.journal import Fault
+from gpuloom_store import ledger, models
 from gpuloom_store.ledger import Row
 from gpuloom_store.schema import open_database
 
@@ -49,17 +49,47 @@ class StoreJournal:
         return ledger.last_sequence(self._database)
 
     def save_node(self, node: Node, executor_id: str) -> None:
-        row = {"name": node.name, "executor_id": executor_id, "description": asdict(node)}
-        ledger.save_node(self._database, row)
+        ledger.replace_nodes(self._database, [node.name], [_node_row(node, executor_id)])
 
     def delete_node(self, name: str) -> None:
-        ledger.delete_node(self._database, name)
+        ledger.replace_nodes(self._database, [name], [])
 
     def nodes(self) -> list[tuple[Node, str]]:
-        return [(_node(row["description"]), row["executor_id"]) for row in ledger.all_nodes(self._database)]
+        return [
+            (node_from_dict(row["description"]), row["executor_id"])
+            for row in ledger.all_nodes(self._database)
+        ]
+
+    def declare(self, replaced: Sequence[str], nodes: Sequence[Node]) -> None:
+        ledger.replace_nodes(self._database, replaced, [_node_row(node, "") for node in nodes])
+
+    def latest_jobs(self, limit: int) -> list[Job]:
+        return [_job(row) for row in ledger.latest_jobs(self._database, limit)]
+
+    def cordons(self) -> list[str]:
+        return ledger.cordoned_nodes(self._database)
+
+    def set_cordon(self, node: str, *, cordoned: bool) -> None:
+        ledger.set_cordon(self._database, node, cordoned=cordoned)
+
+    def faults(self) -> list[Fault]:
+        return [Fault(**row) for row in ledger.all_faults(self._database)]
+
+    def save_fault(self, fault: Fault) -> None:
+        ledger.save_fault(self._database, asdict(fault))
+
+    def policy_versions(self) -> list[int]:
+        return models.model_versions(self._database, *models.POLICY)
+
+    def policy(self, version: int) -> bytes:
+        return models.load_model(self._database, *models.POLICY, version).content
 
     def close(self) -> None:
         self._database.close()
+
+
+def _node_row(node: Node, executor_id: str) -> Row:
+    return {"name": node.name, "executor_id": executor_id, "description": asdict(node)}
 
 
 def _changing_columns(job: Job) -> dict[str, Any]:
@@ -69,6 +99,7 @@ def _changing_columns(job: Job) -> dict[str, Any]:
         "state": job.state.value,
         "reason": job.reason,
         "placements": [asdict(placement) for placement in job.placements],
+        "decision": job.decision and asdict(job.decision),
         "started_at": job.started_at,
         "ended_at": job.ended_at,
     }
@@ -92,20 +123,5 @@ def _job(row: Row) -> Job:
         placements=tuple(Placement(p["node"], tuple(p["gpus"])) for p in row["placements"]),
         started_at=row["started_at"],
         ended_at=row["ended_at"],
+        decision=row["decision"] and Decision(**row["decision"]),
     )
-
-
-def _node(description: dict[str, Any]) -> Node:
-    return Node(
-        name=description["name"],
-        cpu_milli=description["cpu_milli"],
-        memory_mib=description["memory_mib"],
-        gpus=tuple(map(_device, description["gpus"])),
-        cpu=description["cpu"] and _device(description["cpu"]),
-        executor_address=description["executor_address"],
-    )
-
-
-def _device(description: dict[str, Any]) -> Device:
-    spec = DeviceSpec(**description["spec"])
-    return Device(spec, description["index"], description["memory_mib"], description["uuid"])

@@ -1,5 +1,7 @@
 """Starts the trainer, and translates its messages."""
 
+from collections.abc import Callable, Iterator
+
 import grpc
 
 from gpuloom.v1 import trainer_pb2 as pb
@@ -9,6 +11,7 @@ from gpuloom_rpc.periodic import Periodic
 from gpuloom_rpc.records import to_message
 from gpuloom_rpc.server import Server, check_listen, serve
 from gpuloom_store.schema import open_database
+from gpuloom_trainer.evolver import Evolver, Progress
 from gpuloom_trainer.trainer import Trainer
 
 
@@ -30,7 +33,7 @@ def start(
     trainer = Trainer(store, embedded=embedded)
     checks = Periodic("gpuloom-trainer", check_interval_s, trainer.train_due)
     return serve(
-        _Servicer(trainer),
+        _Servicer(trainer, Evolver(store.url)),
         trainer_pb2_grpc.add_TrainerServiceServicer_to_server,
         pb.DESCRIPTOR,
         listen=listen,
@@ -40,11 +43,27 @@ def start(
 
 
 class _Servicer(trainer_pb2_grpc.TrainerServiceServicer):
-    def __init__(self, trainer: Trainer) -> None:
+    def __init__(self, trainer: Trainer, evolver: Evolver) -> None:
         self._trainer = trainer
+        self._evolver = evolver
 
     def TrainForests(
         self, request: pb.TrainForestsRequest, context: grpc.ServicerContext
     ) -> pb.TrainForestsResponse:
         outcomes = self._trainer.train(request.device_model)
         return pb.TrainForestsResponse(outcomes=[to_message(o, pb.TrainingOutcome) for o in outcomes])
+
+    def EvolvePolicy(
+        self, request: pb.EvolvePolicyRequest, context: grpc.ServicerContext
+    ) -> Iterator[pb.EvolvePolicyResponse]:
+        settings = {field.name: value for field, value in request.ListFields()}
+
+        def on_hang_up(stop: Callable[[], None]) -> None:
+            if not context.add_callback(stop):  # the call has already ended
+                stop()
+
+        for step in self._evolver.evolve(settings, on_hang_up):
+            if isinstance(step, Progress):
+                yield pb.EvolvePolicyResponse(done=step.done, total=step.total)
+            else:
+                yield pb.EvolvePolicyResponse(outcome=to_message(step, pb.EvolutionOutcome))

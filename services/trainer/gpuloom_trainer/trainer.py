@@ -15,7 +15,7 @@ from gpuloom_store.samples import count_samples
 from gpuloom_trainer.outcome import Outcome
 from gpuloom_trainer.schedule import due_models
 
-_WORKER_ENVIRONMENT = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "ORT_DISABLE_TELEMETRY": "1"}
+WORKER_ENVIRONMENT = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "ORT_DISABLE_TELEMETRY": "1"}
 _TERMINATE_WAIT_S = 5.0
 
 log = logging.getLogger(__name__)
@@ -107,7 +107,7 @@ class Trainer:
             stdin=subprocess.PIPE,
             stdout=stdout,
             stderr=stderr,
-            env=os.environ | _WORKER_ENVIRONMENT,
+            env=os.environ | WORKER_ENVIRONMENT,
             # Its own group keeps Ctrl-C away. Its own session would too, but Linux gives each session
             # an equal share of the CPU whatever its niceness.
             process_group=0,

@@ -3,7 +3,7 @@ import pytest
 from gpuloom_perf.devices import DeviceSpec
 from gpuloom_placement.cluster import Demand, Device, Node, NodeState, Placement
 from gpuloom_placement.limits import why_never
-from gpuloom_placement.policy import Residence, place_job, place_lease
+from gpuloom_placement.policy import Residence, place_lease
 
 
 def device(model, index=0, memory_mib=0):
@@ -17,66 +17,6 @@ def node(name, *models, memory_mib=24_576, cpu_milli=8000):
 
 def times(**by_model):
     return lambda spec: by_model.get(spec.model, 0.0)
-
-
-def fill(state, demand):
-    count = 0
-    while placements := place_job([state], demand, 1, times()):
-        state.reserve(demand, placements[0].gpus)
-        count += 1
-    return count
-
-
-def test_memory_is_counted_in_mib_and_never_rounded_to_a_share():
-    assert fill(node("a", "L40", memory_mib=46_068), Demand(1, 0, gpu_memory_mib=2000)) == 23
-
-
-def test_shares_of_an_odd_memory_size_fill_the_gpu_exactly():
-    state = node("a", "L40", memory_mib=46_067)
-    assert fill(state, Demand(1, 125)) == 8
-    assert state.free_gpu_memory_mib(state.node.gpus[0]) == 0
-
-
-def test_a_share_reserves_memory_too():
-    state = node("a", "T4")
-    state.reserve(Demand(1, 500), (0,))
-    assert place_job([state], Demand(1, 100, gpu_memory_mib=12_289), 1, times()) is None
-    assert fill(state, Demand(1, 100, gpu_memory_mib=12_288)) == 1
-
-
-def test_leftovers_are_never_summed():
-    state = node("a", "T4", "T4")
-    state.reserve(Demand(1, 600), (0,))
-    state.reserve(Demand(1, 600), (1,))
-    assert place_job([state], Demand(1, 600), 1, times()) is None
-
-
-def test_a_fraction_joins_the_fullest_gpu_that_fits():
-    nodes = [node("a", "T4", "T4"), node("b", "T4", "T4")]
-    nodes[1].reserve(Demand(1, 500), (1,))
-    assert place_job(nodes, Demand(1, 300), 1, times()) == (Placement("b", (1,)),)
-
-
-def test_predicted_time_comes_before_packing_but_after_the_allowed_models():
-    nodes = [node("a", "T4"), node("b", "A100")]
-    nodes[0].reserve(Demand(1, 500), (0,))
-    assert place_job(nodes, Demand(1, 300), 1, times(T4=9, A100=1))[0].node == "b"
-    assert place_job(nodes, Demand(1, 300, allowed_models={"T4"}), 1, times(T4=9, A100=1))[0].node == "a"
-
-
-def test_work_without_a_gpu_prefers_a_node_without_one():
-    assert place_job([node("a", "T4"), node("b")], Demand(cpu_milli=1000), 1, times()) == (Placement("b"),)
-
-
-def test_a_gang_fits_whole_or_leaves_nothing_reserved():
-    nodes = [node("a", "T4", "A100", "T4"), node("b", "T4", "T4")]
-    before = [state.snapshot() for state in nodes]
-    assert place_job(nodes, Demand(2, 1000), 3, times()) is None
-    assert set(place_job(nodes, Demand(2, 1000), 2, times())) == {
-        Placement("a", (0, 2)),
-        Placement("b", (0, 1)),
-    }
-    assert nodes == before
 
 
 def test_a_lease_takes_a_gpu_only_if_it_asks_for_a_share_and_the_gpu_is_faster():

@@ -1,7 +1,10 @@
 """Nodes, and a scheduler whose time the test moves."""
 
+import math
+
 from gpuloom_perf.devices import DeviceSpec
 from gpuloom_placement.cluster import Device, Node
+from gpuloom_rpc.errors import UnavailableError
 from gpuloom_scheduler.journal import MemoryJournal
 from gpuloom_scheduler.predictions import Predictions
 from gpuloom_scheduler.scheduler import Scheduler
@@ -16,6 +19,27 @@ def node(name, gpus=0, cpu=None, port=1):
     return Node(name, 8000, 65_536, devices, cpu and Device(cpu), f"{name}:{port}" if cpu else "")
 
 
+def states(cluster, *jobs):
+    return [cluster.get(job.id).state for job in jobs]
+
+
+class FullDisk(MemoryJournal):
+    writes_left = math.inf
+
+    def insert(self, job):
+        self.spend()
+        super().insert(job)
+
+    def update(self, jobs):
+        self.spend()
+        super().update(jobs)
+
+    def spend(self):
+        if self.writes_left <= 0:
+            raise UnavailableError("the disk is full")
+        self.writes_left -= 1
+
+
 class Clock:
     def __init__(self):
         self.now = 0.0
@@ -26,4 +50,6 @@ class Clock:
 
 def scheduler(*declared, journal=None, clock=None, ask=None, **options):
     clock = clock or Clock()
-    return Scheduler(journal or MemoryJournal(), Predictions(ask, clock), clock, declared=declared, **options)
+    return Scheduler(
+        journal or MemoryJournal(), Predictions(ask, clock), clock, declared=declared, wall=clock, **options
+    )

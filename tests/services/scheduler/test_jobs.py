@@ -1,37 +1,12 @@
 import math
-from collections import Counter
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from gpuloom_perf.features import KernelFeatures
 from gpuloom_rpc import errors
 from gpuloom_scheduler.clock import AwakeClock
 from gpuloom_scheduler.jobs import JobRequest
-from gpuloom_scheduler.journal import MemoryJournal
-from tests.services.scheduler.clusters import FAST_CPU, Clock, node, scheduler
-
-
-class FullDisk(MemoryJournal):
-    writes_left = math.inf
-
-    def insert(self, job):
-        self.spend()
-        super().insert(job)
-
-    def update(self, jobs):
-        self.spend()
-        super().update(jobs)
-
-    def spend(self):
-        if self.writes_left <= 0:
-            raise errors.UnavailableError("the disk is full")
-        self.writes_left -= 1
-
-
-def states(cluster, *jobs):
-    return [cluster.get(job.id).state for job in jobs]
+from tests.services.scheduler.clusters import FAST_CPU, Clock, FullDisk, node, scheduler, states
 
 
 def test_a_job_waits_until_a_release_makes_room():
@@ -149,43 +124,3 @@ def test_a_failed_write_changes_nothing_and_the_queue_catches_up():
     journal.writes_left = 1
     cluster.sweep()
     assert states(cluster, second) == ["running"]
-
-
-requests = st.builds(
-    JobRequest,
-    replicas=st.integers(1, 2),
-    priority=st.integers(0, 1),
-    gpu=st.sampled_from([0, 0.25, 0.4, 0.6, 1]),
-    gpu_memory_mib=st.sampled_from([0, 0, 5000, 20_000]),
-    cpu=st.sampled_from([0, 1.5, 4]),
-    memory_mib=st.sampled_from([0, 30_000]),
-)
-
-
-@settings(max_examples=60)
-@given(st.lists(requests | st.integers(0, 20) | st.just("restart"), min_size=15, max_size=40))
-def test_nothing_is_ever_over_committed_or_leaked(steps):
-    nodes, journal = (node("a", gpus=2), node("b", gpus=1)), MemoryJournal()
-    cluster = scheduler(*nodes, journal=journal)
-    empty = cluster.nodes()
-    for step in steps:
-        if step == "restart":
-            cluster = scheduler(*nodes, journal=journal)
-        elif isinstance(step, JobRequest):
-            cluster.submit(step)
-        elif jobs := journal.open_jobs():
-            cluster.release(jobs[step % len(jobs)].id)
-        used = Counter()
-        for job in journal.open_jobs():
-            request = job.request
-            assert len(job.placements) == (request.replicas if job.state == "running" else 0)
-            for placement in job.placements:
-                used[placement.node, "cpu"] += request.cpu / 8
-                used[placement.node, "memory"] += request.memory_mib / 65_536
-                for gpu in placement.gpus:
-                    used[placement.node, gpu, "share"] += request.gpu
-                    used[placement.node, gpu, "memory"] += request.gpu_memory_mib / 24_576 or request.gpu
-        assert max(used.values(), default=0) <= 1 + 1e-9
-    for job in journal.open_jobs():
-        cluster.release(job.id)
-    assert cluster.nodes() == empty

@@ -32,7 +32,7 @@ import gpuloom_predictor.service as predictor, gpuloom_scheduler.service as sche
 with scheduler.start(database=None, embedded=True), predictor.start(database=sys.argv[1]):
     import gpuloom_trainer.service as trainer
     trainer.start(database=sys.argv[1], embedded=True).stop()
-print(*{"alembic", "onnxruntime", "sklearn", "skl2onnx", "pydantic"} & set(sys.modules))
+print(*{"alembic", "onnxruntime", "sklearn", "skl2onnx", "pydantic", "numba", "scipy"} & set(sys.modules))
 """
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 from gpuloom._cluster.discovery import find_cluster
-from gpuloom._cluster.jobs import Job, read_job
+from gpuloom._cluster.jobs import Explanation, Job, read_job
 from gpuloom._cluster.scheduler import Scheduler, user_name
 from gpuloom.errors import FailedPreconditionError, InvalidArgumentError
 from gpuloom.v1 import scheduler_pb2
@@ -92,6 +92,35 @@ class Client:
         """End the job and free its share. Releasing a job that has ended changes nothing."""
         message = scheduler_pb2.ReleaseJobRequest(job_id=job_id)
         return read_job(self._scheduler.call(self._scheduler.stub.ReleaseJob, message).job)
+
+    def cancel(self, job_id: str, *, force: bool = False) -> Job:
+        """End a job on its holder's behalf.
+
+        A running job with a `ttl_s` is "stopping", and keeps its share, until its holder releases it or
+        stops renewing it. `force` does not wait for that.
+        """
+        message = scheduler_pb2.CancelJobRequest(job_id=job_id, force=force)
+        return read_job(self._scheduler.call(self._scheduler.stub.CancelJob, message).job)
+
+    def explain(self, job_id: str) -> Explanation:
+        """The score by which the job was placed, or why it waits."""
+        message = scheduler_pb2.ExplainJobRequest(job_id=job_id)
+        reply = self._scheduler.call(self._scheduler.stub.ExplainJob, message)
+        terms = {term.name: term.value for term in reply.terms}
+        return Explanation(job=read_job(reply.job), regime=reply.regime or None, terms=terms)
+
+    def cordon(self, node: str) -> None:
+        """Keep new work off a node until `uncordon`."""
+        self._scheduler.call(self._scheduler.stub.CordonNode, scheduler_pb2.CordonNodeRequest(node=node))
+
+    def uncordon(self, node: str) -> None:
+        """Let a cordoned or drained node take work again."""
+        self._scheduler.call(self._scheduler.stub.UncordonNode, scheduler_pb2.UncordonNodeRequest(node=node))
+
+    def drain(self, node: str, *, force: bool = False) -> list[Job]:
+        """Cordon a node and `cancel` everything on it. Returns those jobs."""
+        message = scheduler_pb2.DrainNodeRequest(node=node, force=force)
+        return [read_job(job) for job in self._scheduler.call(self._scheduler.stub.DrainNode, message).jobs]
 
     def close(self) -> None:
         """Close the connection. Jobs keep their shares."""

@@ -33,6 +33,14 @@ def find_cluster(address: str | None = None, state: Path | None = None) -> str |
         return None
 
 
+def require_cluster(address: str | None, state: Path | None) -> str:
+    """`find_cluster`, for a command that cannot do without one."""
+    found = find_cluster(address, state)
+    if found is None:
+        raise FailedPreconditionError("no cluster: pass --cluster, set GPULOOM_CLUSTER or run `gpuloom up`")
+    return found
+
+
 @contextmanager
 def occupy(state: Path) -> Iterator[Callable[[str], None]]:
     """Be the one cluster of a state folder. Gives the function that announces its address."""

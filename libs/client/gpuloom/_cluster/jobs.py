@@ -17,6 +17,9 @@ class JobState(StrEnum):
     EXPIRED = auto()
     #: A lease whose executor stopped.
     LOST = auto()
+    #: Cancelled, but holding its share until it is released or no longer renewed.
+    STOPPING = auto()
+    CANCELLED = auto()
     #: A state of a cluster that is newer than this client.
     UNKNOWN = auto()
 
@@ -48,6 +51,8 @@ class Job:
     #: Whether it covers a script's arrays on an executor, and did not come from `submit`.
     is_lease: bool
     submit_time: datetime
+    #: Of the policy that placed it; zero for the one that ships, or for none.
+    policy_version: int
 
     @property
     def node(self) -> str | None:
@@ -60,12 +65,25 @@ class Job:
         return self.placements[0].gpus if self.placements else []
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Explanation:
+    """Why a job went where it did. For one that is queued, `job.reason` says what it waits for."""
+
+    job: Job
+    #: "low", "medium" or "high": the cluster's load when it was placed. None if no policy placed it.
+    regime: str | None
+    #: The first replica's weighted score terms, in thousandths of a GPU. The least sum won.
+    terms: dict[str, float]
+
+
 _STATES = {
     scheduler_pb2.JOB_STATE_QUEUED: JobState.QUEUED,
     scheduler_pb2.JOB_STATE_RUNNING: JobState.RUNNING,
     scheduler_pb2.JOB_STATE_RELEASED: JobState.RELEASED,
     scheduler_pb2.JOB_STATE_EXPIRED: JobState.EXPIRED,
     scheduler_pb2.JOB_STATE_LOST: JobState.LOST,
+    scheduler_pb2.JOB_STATE_STOPPING: JobState.STOPPING,
+    scheduler_pb2.JOB_STATE_CANCELLED: JobState.CANCELLED,
 }
 
 
@@ -83,4 +101,5 @@ def read_job(message: scheduler_pb2.Job) -> Job:
         cpu=request.cpu,
         is_lease=message.is_lease,
         submit_time=message.submit_time.ToDatetime(UTC),
+        policy_version=message.policy_version,
     )

@@ -61,6 +61,36 @@ class SchedulerServiceStub:
                 request_serializer=gpuloom_dot_v1_dot_scheduler__pb2.ReleaseJobRequest.SerializeToString,
                 response_deserializer=gpuloom_dot_v1_dot_scheduler__pb2.ReleaseJobResponse.FromString,
                 _registered_method=True)
+        self.CancelJob = channel.unary_unary(
+                '/gpuloom.v1.SchedulerService/CancelJob',
+                request_serializer=gpuloom_dot_v1_dot_scheduler__pb2.CancelJobRequest.SerializeToString,
+                response_deserializer=gpuloom_dot_v1_dot_scheduler__pb2.CancelJobResponse.FromString,
+                _registered_method=True)
+        self.ExplainJob = channel.unary_unary(
+                '/gpuloom.v1.SchedulerService/ExplainJob',
+                request_serializer=gpuloom_dot_v1_dot_scheduler__pb2.ExplainJobRequest.SerializeToString,
+                response_deserializer=gpuloom_dot_v1_dot_scheduler__pb2.ExplainJobResponse.FromString,
+                _registered_method=True)
+        self.CordonNode = channel.unary_unary(
+                '/gpuloom.v1.SchedulerService/CordonNode',
+                request_serializer=gpuloom_dot_v1_dot_scheduler__pb2.CordonNodeRequest.SerializeToString,
+                response_deserializer=gpuloom_dot_v1_dot_scheduler__pb2.CordonNodeResponse.FromString,
+                _registered_method=True)
+        self.UncordonNode = channel.unary_unary(
+                '/gpuloom.v1.SchedulerService/UncordonNode',
+                request_serializer=gpuloom_dot_v1_dot_scheduler__pb2.UncordonNodeRequest.SerializeToString,
+                response_deserializer=gpuloom_dot_v1_dot_scheduler__pb2.UncordonNodeResponse.FromString,
+                _registered_method=True)
+        self.DrainNode = channel.unary_unary(
+                '/gpuloom.v1.SchedulerService/DrainNode',
+                request_serializer=gpuloom_dot_v1_dot_scheduler__pb2.DrainNodeRequest.SerializeToString,
+                response_deserializer=gpuloom_dot_v1_dot_scheduler__pb2.DrainNodeResponse.FromString,
+                _registered_method=True)
+        self.GetCluster = channel.unary_unary(
+                '/gpuloom.v1.SchedulerService/GetCluster',
+                request_serializer=gpuloom_dot_v1_dot_scheduler__pb2.GetClusterRequest.SerializeToString,
+                response_deserializer=gpuloom_dot_v1_dot_scheduler__pb2.GetClusterResponse.FromString,
+                _registered_method=True)
         self.GrantLease = channel.unary_unary(
                 '/gpuloom.v1.SchedulerService/GrantLease',
                 request_serializer=gpuloom_dot_v1_dot_scheduler__pb2.GrantLeaseRequest.SerializeToString,
@@ -99,8 +129,8 @@ class SchedulerServiceServicer:
     """
 
     def SubmitJob(self, request, context):
-        """Starts a job, or queues it until it fits. FAILED_PRECONDITION: no known node could ever hold it.
-        ALREADY_EXISTS: the owner used this request id for a different request.
+        """Starts a job, or queues it until it fits. FAILED_PRECONDITION: no known node could ever hold it,
+        or it is above its team's whole quota. ALREADY_EXISTS: the owner used this request id for a different request.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -129,6 +159,49 @@ class SchedulerServiceServicer:
 
     def ReleaseJob(self, request, context):
         """Ends a job or lease and frees its share. Releasing one that has ended changes nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CancelJob(self, request, context):
+        """Ends someone else's job. A running job with a time to live has a holder who will hear of it, so it is STOPPING
+        until that holder releases it or stops renewing. Cancelling one that has ended changes nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ExplainJob(self, request, context):
+        """Says why a job went where it did, or why it waits.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CordonNode(self, request, context):
+        """Keeps new work off a node, also across restarts. Repeating it is harmless. NOT_FOUND: there is no such node.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def UncordonNode(self, request, context):
+        """Undoes CordonNode or DrainNode. Repeating it is harmless. NOT_FOUND: there is no such node.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DrainNode(self, request, context):
+        """Cordons a node and cancels every job and lease on it. NOT_FOUND: there is no such node.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetCluster(self, request, context):
+        """Gives the live policy's version, and where the trainer is.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -207,6 +280,36 @@ def add_SchedulerServiceServicer_to_server(servicer, server):
                     servicer.ReleaseJob,
                     request_deserializer=gpuloom_dot_v1_dot_scheduler__pb2.ReleaseJobRequest.FromString,
                     response_serializer=gpuloom_dot_v1_dot_scheduler__pb2.ReleaseJobResponse.SerializeToString,
+            ),
+            'CancelJob': grpc.unary_unary_rpc_method_handler(
+                    servicer.CancelJob,
+                    request_deserializer=gpuloom_dot_v1_dot_scheduler__pb2.CancelJobRequest.FromString,
+                    response_serializer=gpuloom_dot_v1_dot_scheduler__pb2.CancelJobResponse.SerializeToString,
+            ),
+            'ExplainJob': grpc.unary_unary_rpc_method_handler(
+                    servicer.ExplainJob,
+                    request_deserializer=gpuloom_dot_v1_dot_scheduler__pb2.ExplainJobRequest.FromString,
+                    response_serializer=gpuloom_dot_v1_dot_scheduler__pb2.ExplainJobResponse.SerializeToString,
+            ),
+            'CordonNode': grpc.unary_unary_rpc_method_handler(
+                    servicer.CordonNode,
+                    request_deserializer=gpuloom_dot_v1_dot_scheduler__pb2.CordonNodeRequest.FromString,
+                    response_serializer=gpuloom_dot_v1_dot_scheduler__pb2.CordonNodeResponse.SerializeToString,
+            ),
+            'UncordonNode': grpc.unary_unary_rpc_method_handler(
+                    servicer.UncordonNode,
+                    request_deserializer=gpuloom_dot_v1_dot_scheduler__pb2.UncordonNodeRequest.FromString,
+                    response_serializer=gpuloom_dot_v1_dot_scheduler__pb2.UncordonNodeResponse.SerializeToString,
+            ),
+            'DrainNode': grpc.unary_unary_rpc_method_handler(
+                    servicer.DrainNode,
+                    request_deserializer=gpuloom_dot_v1_dot_scheduler__pb2.DrainNodeRequest.FromString,
+                    response_serializer=gpuloom_dot_v1_dot_scheduler__pb2.DrainNodeResponse.SerializeToString,
+            ),
+            'GetCluster': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetCluster,
+                    request_deserializer=gpuloom_dot_v1_dot_scheduler__pb2.GetClusterRequest.FromString,
+                    response_serializer=gpuloom_dot_v1_dot_scheduler__pb2.GetClusterResponse.SerializeToString,
             ),
             'GrantLease': grpc.unary_unary_rpc_method_handler(
                     servicer.GrantLease,
@@ -376,6 +479,168 @@ class SchedulerService:
             '/gpuloom.v1.SchedulerService/ReleaseJob',
             gpuloom_dot_v1_dot_scheduler__pb2.ReleaseJobRequest.SerializeToString,
             gpuloom_dot_v1_dot_scheduler__pb2.ReleaseJobResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CancelJob(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/gpuloom.v1.SchedulerService/CancelJob',
+            gpuloom_dot_v1_dot_scheduler__pb2.CancelJobRequest.SerializeToString,
+            gpuloom_dot_v1_dot_scheduler__pb2.CancelJobResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ExplainJob(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/gpuloom.v1.SchedulerService/ExplainJob',
+            gpuloom_dot_v1_dot_scheduler__pb2.ExplainJobRequest.SerializeToString,
+            gpuloom_dot_v1_dot_scheduler__pb2.ExplainJobResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CordonNode(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/gpuloom.v1.SchedulerService/CordonNode',
+            gpuloom_dot_v1_dot_scheduler__pb2.CordonNodeRequest.SerializeToString,
+            gpuloom_dot_v1_dot_scheduler__pb2.CordonNodeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def UncordonNode(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/gpuloom.v1.SchedulerService/UncordonNode',
+            gpuloom_dot_v1_dot_scheduler__pb2.UncordonNodeRequest.SerializeToString,
+            gpuloom_dot_v1_dot_scheduler__pb2.UncordonNodeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DrainNode(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/gpuloom.v1.SchedulerService/DrainNode',
+            gpuloom_dot_v1_dot_scheduler__pb2.DrainNodeRequest.SerializeToString,
+            gpuloom_dot_v1_dot_scheduler__pb2.DrainNodeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetCluster(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/gpuloom.v1.SchedulerService/GetCluster',
+            gpuloom_dot_v1_dot_scheduler__pb2.GetClusterRequest.SerializeToString,
+            gpuloom_dot_v1_dot_scheduler__pb2.GetClusterResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -36,8 +36,8 @@ class SchedulerServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> SchedulerServiceAsyncStub: ...
     SubmitJob: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.SubmitJobRequest, _scheduler_pb2.SubmitJobResponse]
-    """Starts a job, or queues it until it fits. FAILED_PRECONDITION: no known node could ever hold it.
-    ALREADY_EXISTS: the owner used this request id for a different request.
+    """Starts a job, or queues it until it fits. FAILED_PRECONDITION: no known node could ever hold it,
+    or it is above its team's whole quota. ALREADY_EXISTS: the owner used this request id for a different request.
     """
     GetJob: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.GetJobRequest, _scheduler_pb2.GetJobResponse]
     """Returns a job, ended or not. NOT_FOUND: there is none with that id."""
@@ -47,6 +47,20 @@ class SchedulerServiceStub:
     """Starts a job's or lease's time to live afresh. FAILED_PRECONDITION: it has ended."""
     ReleaseJob: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.ReleaseJobRequest, _scheduler_pb2.ReleaseJobResponse]
     """Ends a job or lease and frees its share. Releasing one that has ended changes nothing."""
+    CancelJob: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.CancelJobRequest, _scheduler_pb2.CancelJobResponse]
+    """Ends someone else's job. A running job with a time to live has a holder who will hear of it, so it is STOPPING
+    until that holder releases it or stops renewing. Cancelling one that has ended changes nothing.
+    """
+    ExplainJob: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.ExplainJobRequest, _scheduler_pb2.ExplainJobResponse]
+    """Says why a job went where it did, or why it waits."""
+    CordonNode: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.CordonNodeRequest, _scheduler_pb2.CordonNodeResponse]
+    """Keeps new work off a node, also across restarts. Repeating it is harmless. NOT_FOUND: there is no such node."""
+    UncordonNode: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.UncordonNodeRequest, _scheduler_pb2.UncordonNodeResponse]
+    """Undoes CordonNode or DrainNode. Repeating it is harmless. NOT_FOUND: there is no such node."""
+    DrainNode: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.DrainNodeRequest, _scheduler_pb2.DrainNodeResponse]
+    """Cordons a node and cancels every job and lease on it. NOT_FOUND: there is no such node."""
+    GetCluster: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.GetClusterRequest, _scheduler_pb2.GetClusterResponse]
+    """Gives the live policy's version, and where the trainer is."""
     GrantLease: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.GrantLeaseRequest, _scheduler_pb2.GrantLeaseResponse]
     """Chooses the executor device that will finish the kernels soonest, and leases it. A lease never queues.
     UNAVAILABLE: no executor is up. RESOURCE_EXHAUSTED: none has room now.
@@ -75,8 +89,8 @@ class SchedulerServiceAsyncStub(SchedulerServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     SubmitJob: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.SubmitJobRequest, _scheduler_pb2.SubmitJobResponse]  # type: ignore[assignment]
-    """Starts a job, or queues it until it fits. FAILED_PRECONDITION: no known node could ever hold it.
-    ALREADY_EXISTS: the owner used this request id for a different request.
+    """Starts a job, or queues it until it fits. FAILED_PRECONDITION: no known node could ever hold it,
+    or it is above its team's whole quota. ALREADY_EXISTS: the owner used this request id for a different request.
     """
     GetJob: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.GetJobRequest, _scheduler_pb2.GetJobResponse]  # type: ignore[assignment]
     """Returns a job, ended or not. NOT_FOUND: there is none with that id."""
@@ -86,6 +100,20 @@ class SchedulerServiceAsyncStub(SchedulerServiceStub):
     """Starts a job's or lease's time to live afresh. FAILED_PRECONDITION: it has ended."""
     ReleaseJob: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.ReleaseJobRequest, _scheduler_pb2.ReleaseJobResponse]  # type: ignore[assignment]
     """Ends a job or lease and frees its share. Releasing one that has ended changes nothing."""
+    CancelJob: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.CancelJobRequest, _scheduler_pb2.CancelJobResponse]  # type: ignore[assignment]
+    """Ends someone else's job. A running job with a time to live has a holder who will hear of it, so it is STOPPING
+    until that holder releases it or stops renewing. Cancelling one that has ended changes nothing.
+    """
+    ExplainJob: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.ExplainJobRequest, _scheduler_pb2.ExplainJobResponse]  # type: ignore[assignment]
+    """Says why a job went where it did, or why it waits."""
+    CordonNode: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.CordonNodeRequest, _scheduler_pb2.CordonNodeResponse]  # type: ignore[assignment]
+    """Keeps new work off a node, also across restarts. Repeating it is harmless. NOT_FOUND: there is no such node."""
+    UncordonNode: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.UncordonNodeRequest, _scheduler_pb2.UncordonNodeResponse]  # type: ignore[assignment]
+    """Undoes CordonNode or DrainNode. Repeating it is harmless. NOT_FOUND: there is no such node."""
+    DrainNode: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.DrainNodeRequest, _scheduler_pb2.DrainNodeResponse]  # type: ignore[assignment]
+    """Cordons a node and cancels every job and lease on it. NOT_FOUND: there is no such node."""
+    GetCluster: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.GetClusterRequest, _scheduler_pb2.GetClusterResponse]  # type: ignore[assignment]
+    """Gives the live policy's version, and where the trainer is."""
     GrantLease: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.GrantLeaseRequest, _scheduler_pb2.GrantLeaseResponse]  # type: ignore[assignment]
     """Chooses the executor device that will finish the kernels soonest, and leases it. A lease never queues.
     UNAVAILABLE: no executor is up. RESOURCE_EXHAUSTED: none has room now.
@@ -117,8 +145,8 @@ class SchedulerServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _scheduler_pb2.SubmitJobRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_scheduler_pb2.SubmitJobResponse, _abc.Awaitable[_scheduler_pb2.SubmitJobResponse]]:
-        """Starts a job, or queues it until it fits. FAILED_PRECONDITION: no known node could ever hold it.
-        ALREADY_EXISTS: the owner used this request id for a different request.
+        """Starts a job, or queues it until it fits. FAILED_PRECONDITION: no known node could ever hold it,
+        or it is above its team's whole quota. ALREADY_EXISTS: the owner used this request id for a different request.
         """
 
     @_abc_1.abstractmethod
@@ -152,6 +180,56 @@ class SchedulerServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_scheduler_pb2.ReleaseJobResponse, _abc.Awaitable[_scheduler_pb2.ReleaseJobResponse]]:
         """Ends a job or lease and frees its share. Releasing one that has ended changes nothing."""
+
+    @_abc_1.abstractmethod
+    def CancelJob(
+        self,
+        request: _scheduler_pb2.CancelJobRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_scheduler_pb2.CancelJobResponse, _abc.Awaitable[_scheduler_pb2.CancelJobResponse]]:
+        """Ends someone else's job. A running job with a time to live has a holder who will hear of it, so it is STOPPING
+        until that holder releases it or stops renewing. Cancelling one that has ended changes nothing.
+        """
+
+    @_abc_1.abstractmethod
+    def ExplainJob(
+        self,
+        request: _scheduler_pb2.ExplainJobRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_scheduler_pb2.ExplainJobResponse, _abc.Awaitable[_scheduler_pb2.ExplainJobResponse]]:
+        """Says why a job went where it did, or why it waits."""
+
+    @_abc_1.abstractmethod
+    def CordonNode(
+        self,
+        request: _scheduler_pb2.CordonNodeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_scheduler_pb2.CordonNodeResponse, _abc.Awaitable[_scheduler_pb2.CordonNodeResponse]]:
+        """Keeps new work off a node, also across restarts. Repeating it is harmless. NOT_FOUND: there is no such node."""
+
+    @_abc_1.abstractmethod
+    def UncordonNode(
+        self,
+        request: _scheduler_pb2.UncordonNodeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_scheduler_pb2.UncordonNodeResponse, _abc.Awaitable[_scheduler_pb2.UncordonNodeResponse]]:
+        """Undoes CordonNode or DrainNode. Repeating it is harmless. NOT_FOUND: there is no such node."""
+
+    @_abc_1.abstractmethod
+    def DrainNode(
+        self,
+        request: _scheduler_pb2.DrainNodeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_scheduler_pb2.DrainNodeResponse, _abc.Awaitable[_scheduler_pb2.DrainNodeResponse]]:
+        """Cordons a node and cancels every job and lease on it. NOT_FOUND: there is no such node."""
+
+    @_abc_1.abstractmethod
+    def GetCluster(
+        self,
+        request: _scheduler_pb2.GetClusterRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_scheduler_pb2.GetClusterResponse, _abc.Awaitable[_scheduler_pb2.GetClusterResponse]]:
+        """Gives the live policy's version, and where the trainer is."""
 
     @_abc_1.abstractmethod
     def GrantLease(

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18gpuloom/v1/trainer.proto\x12\ngpuloom.v1\"+\n\x13TrainForestsRequest\x12\x14\n\x0c\x64\x65vice_model\x18\x01 \x01(\t\"E\n\x14TrainForestsResponse\x12-\n\x08outcomes\x18\x01 \x03(\x0b\x32\x1b.gpuloom.v1.TrainingOutcome\"\xaf\x01\n\x0fTrainingOutcome\x12\x14\n\x0c\x64\x65vice_model\x18\x01 \x01(\t\x12\x15\n\rmodel_version\x18\x02 \x01(\x04\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x18\n\x10training_samples\x18\x04 \x01(\x04\x12\x18\n\x10held_out_samples\x18\x05 \x01(\x04\x12\x17\n\x0f\x63\x61ndidate_error\x18\x06 \x01(\x01\x12\x12\n\nlive_error\x18\x07 \x01(\x01\x32\x63\n\x0eTrainerService\x12Q\n\x0cTrainForests\x12\x1f.gpuloom.v1.TrainForestsRequest\x1a .gpuloom.v1.TrainForestsResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18gpuloom/v1/trainer.proto\x12\ngpuloom.v1\"+\n\x13TrainForestsRequest\x12\x14\n\x0c\x64\x65vice_model\x18\x01 \x01(\t\"E\n\x14TrainForestsResponse\x12-\n\x08outcomes\x18\x01 \x03(\x0b\x32\x1b.gpuloom.v1.TrainingOutcome\"\xaf\x01\n\x0fTrainingOutcome\x12\x14\n\x0c\x64\x65vice_model\x18\x01 \x01(\t\x12\x15\n\rmodel_version\x18\x02 \x01(\x04\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x18\n\x10training_samples\x18\x04 \x01(\x04\x12\x18\n\x10held_out_samples\x18\x05 \x01(\x04\x12\x17\n\x0f\x63\x61ndidate_error\x18\x06 \x01(\x01\x12\x12\n\nlive_error\x18\x07 \x01(\x01\"\xb3\x01\n\x13\x45volvePolicyRequest\x12\x18\n\x0bgenerations\x18\x01 \x01(\rH\x00\x88\x01\x01\x12\x17\n\npopulation\x18\x02 \x01(\rH\x01\x88\x01\x01\x12\x11\n\x04seed\x18\x03 \x01(\rH\x02\x88\x01\x01\x12\x1b\n\x0e\x66\x61ilure_budget\x18\x04 \x01(\x01H\x03\x88\x01\x01\x42\x0e\n\x0c_generationsB\r\n\x0b_populationB\x07\n\x05_seedB\x11\n\x0f_failure_budget\"b\n\x14\x45volvePolicyResponse\x12\x0c\n\x04\x64one\x18\x01 \x01(\x04\x12\r\n\x05total\x18\x02 \x01(\x04\x12-\n\x07outcome\x18\x03 \x01(\x0b\x32\x1c.gpuloom.v1.EvolutionOutcome\":\n\x10\x45volutionOutcome\x12\x16\n\x0epolicy_version\x18\x01 \x01(\x04\x12\x0e\n\x06reason\x18\x02 \x01(\t2\xb8\x01\n\x0eTrainerService\x12Q\n\x0cTrainForests\x12\x1f.gpuloom.v1.TrainForestsRequest\x1a .gpuloom.v1.TrainForestsResponse\x12S\n\x0c\x45volvePolicy\x12\x1f.gpuloom.v1.EvolvePolicyRequest\x1a .gpuloom.v1.EvolvePolicyResponse0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,6 +37,12 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_TRAINFORESTSRESPONSE']._serialized_end=154
   _globals['_TRAININGOUTCOME']._serialized_start=157
   _globals['_TRAININGOUTCOME']._serialized_end=332
-  _globals['_TRAINERSERVICE']._serialized_start=334
-  _globals['_TRAINERSERVICE']._serialized_end=433
+  _globals['_EVOLVEPOLICYREQUEST']._serialized_start=335
+  _globals['_EVOLVEPOLICYREQUEST']._serialized_end=514
+  _globals['_EVOLVEPOLICYRESPONSE']._serialized_start=516
+  _globals['_EVOLVEPOLICYRESPONSE']._serialized_end=614
+  _globals['_EVOLUTIONOUTCOME']._serialized_start=616
+  _globals['_EVOLUTIONOUTCOME']._serialized_end=674
+  _globals['_TRAINERSERVICE']._serialized_start=677
+  _globals['_TRAINERSERVICE']._serialized_end=861
 # @@protoc_insertion_point(module_scope)

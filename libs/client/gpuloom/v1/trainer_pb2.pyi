@@ -107,3 +107,110 @@ class TrainingOutcome(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___TrainingOutcome: _TypeAlias = TrainingOutcome  # noqa: Y015
+
+@_typing.final
+class EvolvePolicyRequest(_message.Message):
+    """An unset field takes the default of `gpuloom evolve`."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    GENERATIONS_FIELD_NUMBER: _builtins.int
+    POPULATION_FIELD_NUMBER: _builtins.int
+    SEED_FIELD_NUMBER: _builtins.int
+    FAILURE_BUDGET_FIELD_NUMBER: _builtins.int
+    generations: _builtins.int
+    """Generations to breed after the first. Zero runs only the first."""
+    population: _builtins.int
+    """Policies in each generation, two at least."""
+    seed: _builtins.int
+    """The same seed and history give the same result."""
+    failure_budget: _builtins.float
+    """The most that the failure rate may be, as a multiple of FGD's. Zero allows no failure."""
+    def __init__(
+        self,
+        *,
+        generations: _builtins.int | None = ...,
+        population: _builtins.int | None = ...,
+        seed: _builtins.int | None = ...,
+        failure_budget: _builtins.float | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_failure_budget", b"_failure_budget", "_generations", b"_generations", "_population", b"_population", "_seed", b"_seed", "failure_budget", b"failure_budget", "generations", b"generations", "population", b"population", "seed", b"seed"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_failure_budget", b"_failure_budget", "_generations", b"_generations", "_population", b"_population", "_seed", b"_seed", "failure_budget", b"failure_budget", "generations", b"generations", "population", b"population", "seed", b"seed"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__failure_budget: _TypeAlias = _typing.Literal["failure_budget"]  # noqa: Y015
+    _WhichOneofArgType__failure_budget: _TypeAlias = _typing.Literal["_failure_budget", b"_failure_budget"]  # noqa: Y015
+    _WhichOneofReturnType__generations: _TypeAlias = _typing.Literal["generations"]  # noqa: Y015
+    _WhichOneofArgType__generations: _TypeAlias = _typing.Literal["_generations", b"_generations"]  # noqa: Y015
+    _WhichOneofReturnType__population: _TypeAlias = _typing.Literal["population"]  # noqa: Y015
+    _WhichOneofArgType__population: _TypeAlias = _typing.Literal["_population", b"_population"]  # noqa: Y015
+    _WhichOneofReturnType__seed: _TypeAlias = _typing.Literal["seed"]  # noqa: Y015
+    _WhichOneofArgType__seed: _TypeAlias = _typing.Literal["_seed", b"_seed"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__failure_budget) -> _WhichOneofReturnType__failure_budget | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__generations) -> _WhichOneofReturnType__generations | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__population) -> _WhichOneofReturnType__population | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__seed) -> _WhichOneofReturnType__seed | None: ...
+
+Global___EvolvePolicyRequest: _TypeAlias = EvolvePolicyRequest  # noqa: Y015
+
+@_typing.final
+class EvolvePolicyResponse(_message.Message):
+    """Progress, and last of all the outcome."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DONE_FIELD_NUMBER: _builtins.int
+    TOTAL_FIELD_NUMBER: _builtins.int
+    OUTCOME_FIELD_NUMBER: _builtins.int
+    done: _builtins.int
+    """Generations finished. Zero in the last message."""
+    total: _builtins.int
+    """Generations in all. Zero in the last message."""
+    @_builtins.property
+    def outcome(self) -> Global___EvolutionOutcome:
+        """Set in the last message only."""
+
+    def __init__(
+        self,
+        *,
+        done: _builtins.int = ...,
+        total: _builtins.int = ...,
+        outcome: Global___EvolutionOutcome | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["outcome", b"outcome"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["done", b"done", "outcome", b"outcome", "total", b"total"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EvolvePolicyResponse: _TypeAlias = EvolvePolicyResponse  # noqa: Y015
+
+@_typing.final
+class EvolutionOutcome(_message.Message):
+    """What came of evolving a policy."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    POLICY_VERSION_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    policy_version: _builtins.int
+    """The version that was published. Zero means none was."""
+    reason: _builtins.str
+    """Why a policy was or was not published, for people to read."""
+    def __init__(
+        self,
+        *,
+        policy_version: _builtins.int = ...,
+        reason: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["policy_version", b"policy_version", "reason", b"reason"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EvolutionOutcome: _TypeAlias = EvolutionOutcome  # noqa: Y015

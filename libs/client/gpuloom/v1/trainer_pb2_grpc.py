@@ -40,6 +40,11 @@ class TrainerServiceStub:
                 request_serializer=gpuloom_dot_v1_dot_trainer__pb2.TrainForestsRequest.SerializeToString,
                 response_deserializer=gpuloom_dot_v1_dot_trainer__pb2.TrainForestsResponse.FromString,
                 _registered_method=True)
+        self.EvolvePolicy = channel.unary_stream(
+                '/gpuloom.v1.TrainerService/EvolvePolicy',
+                request_serializer=gpuloom_dot_v1_dot_trainer__pb2.EvolvePolicyRequest.SerializeToString,
+                response_deserializer=gpuloom_dot_v1_dot_trainer__pb2.EvolvePolicyResponse.FromString,
+                _registered_method=True)
 
 
 class TrainerServiceServicer:
@@ -54,6 +59,15 @@ class TrainerServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def EvolvePolicy(self, request, context):
+        """Evolves placement weights on the store's history of jobs and faults, and publishes them only if they meet
+        the failure budget and beat the live policy on unseen seeds. Hanging up stops it.
+        FAILED_PRECONDITION: there is too little history, or this trainer is already evolving.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_TrainerServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -61,6 +75,11 @@ def add_TrainerServiceServicer_to_server(servicer, server):
                     servicer.TrainForests,
                     request_deserializer=gpuloom_dot_v1_dot_trainer__pb2.TrainForestsRequest.FromString,
                     response_serializer=gpuloom_dot_v1_dot_trainer__pb2.TrainForestsResponse.SerializeToString,
+            ),
+            'EvolvePolicy': grpc.unary_stream_rpc_method_handler(
+                    servicer.EvolvePolicy,
+                    request_deserializer=gpuloom_dot_v1_dot_trainer__pb2.EvolvePolicyRequest.FromString,
+                    response_serializer=gpuloom_dot_v1_dot_trainer__pb2.EvolvePolicyResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -91,6 +110,33 @@ class TrainerService:
             '/gpuloom.v1.TrainerService/TrainForests',
             gpuloom_dot_v1_dot_trainer__pb2.TrainForestsRequest.SerializeToString,
             gpuloom_dot_v1_dot_trainer__pb2.TrainForestsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def EvolvePolicy(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/gpuloom.v1.TrainerService/EvolvePolicy',
+            gpuloom_dot_v1_dot_trainer__pb2.EvolvePolicyRequest.SerializeToString,
+            gpuloom_dot_v1_dot_trainer__pb2.EvolvePolicyResponse.FromString,
             options,
             channel_credentials,
             insecure,

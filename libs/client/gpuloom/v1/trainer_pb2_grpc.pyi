@@ -37,6 +37,11 @@ class TrainerServiceStub:
     """Fits a time forest for each device model now, and waits for the outcome. A forest is published
     only if it beats the live model on held-out samples. NOT_FOUND: the named model has no samples.
     """
+    EvolvePolicy: _grpc.UnaryStreamMultiCallable[_trainer_pb2.EvolvePolicyRequest, _trainer_pb2.EvolvePolicyResponse]
+    """Evolves placement weights on the store's history of jobs and faults, and publishes them only if they meet
+    the failure budget and beat the live policy on unseen seeds. Hanging up stops it.
+    FAILED_PRECONDITION: there is too little history, or this trainer is already evolving.
+    """
 
 @_typing.type_check_only
 class TrainerServiceAsyncStub(TrainerServiceStub):
@@ -46,6 +51,11 @@ class TrainerServiceAsyncStub(TrainerServiceStub):
     TrainForests: _aio.UnaryUnaryMultiCallable[_trainer_pb2.TrainForestsRequest, _trainer_pb2.TrainForestsResponse]  # type: ignore[assignment]
     """Fits a time forest for each device model now, and waits for the outcome. A forest is published
     only if it beats the live model on held-out samples. NOT_FOUND: the named model has no samples.
+    """
+    EvolvePolicy: _aio.UnaryStreamMultiCallable[_trainer_pb2.EvolvePolicyRequest, _trainer_pb2.EvolvePolicyResponse]  # type: ignore[assignment]
+    """Evolves placement weights on the store's history of jobs and faults, and publishes them only if they meet
+    the failure budget and beat the live policy on unseen seeds. Hanging up stops it.
+    FAILED_PRECONDITION: there is too little history, or this trainer is already evolving.
     """
 
 class TrainerServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -59,6 +69,17 @@ class TrainerServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_trainer_pb2.TrainForestsResponse, _abc.Awaitable[_trainer_pb2.TrainForestsResponse]]:
         """Fits a time forest for each device model now, and waits for the outcome. A forest is published
         only if it beats the live model on held-out samples. NOT_FOUND: the named model has no samples.
+        """
+
+    @_abc_1.abstractmethod
+    def EvolvePolicy(
+        self,
+        request: _trainer_pb2.EvolvePolicyRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_trainer_pb2.EvolvePolicyResponse], _abc.AsyncIterator[_trainer_pb2.EvolvePolicyResponse]]:
+        """Evolves placement weights on the store's history of jobs and faults, and publishes them only if they meet
+        the failure budget and beat the live policy on unseen seeds. Hanging up stops it.
+        FAILED_PRECONDITION: there is too little history, or this trainer is already evolving.
         """
 
 def add_TrainerServiceServicer_to_server(servicer: TrainerServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -1,4 +1,4 @@
-"""Create the tables for jobs, nodes, samples, models and trainings."""
+"""Create the tables for jobs, nodes, cordons, faults, samples, models and trainings."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -21,6 +21,7 @@ def upgrade() -> None:
         sa.Column("state", sa.Text, nullable=False),
         sa.Column("reason", sa.Text, nullable=False),
         sa.Column("placements", sa.JSON, nullable=False),
+        sa.Column("decision", sa.JSON),
         sa.Column("submitted_at", sa.Double, nullable=False),
         sa.Column("started_at", sa.Double),
         sa.Column("ended_at", sa.Double),
@@ -35,6 +36,23 @@ def upgrade() -> None:
         sa.Column("executor_id", sa.Text, nullable=False),
         sa.Column("description", sa.JSON, nullable=False),
         sa.PrimaryKeyConstraint("name", name="pk_nodes"),
+    )
+    op.create_table(
+        "cordons",
+        sa.Column("node", sa.Text, nullable=False),
+        sa.Column("cordoned_at", sa.Double, nullable=False),
+        sa.PrimaryKeyConstraint("node", name="pk_cordons"),
+    )
+    op.create_table(
+        "faults",
+        sa.Column("id", sa.Text, nullable=False),
+        sa.Column("node", sa.Text, nullable=False),
+        sa.Column("gpu", sa.Integer),
+        sa.Column("gpu_uuid", sa.Text, nullable=False),
+        sa.Column("cause", sa.Text, nullable=False),
+        sa.Column("started_at", sa.Double, nullable=False),
+        sa.Column("ended_at", sa.Double),
+        sa.PrimaryKeyConstraint("id", name="pk_faults"),
     )
     op.create_table(
         "samples",

@@ -1,0 +1,78 @@
+"""A cluster's past, from the store, as the simulator takes it."""
+
+import time
+from dataclasses import dataclass
+
+from gpuloom_placement import policies
+from gpuloom_placement.cluster import Demand, Node, demand_for, node_from_dict
+from gpuloom_placement.limits import why_never
+from gpuloom_placement.simulation.inputs import Fault, TraceJob
+from gpuloom_rpc.errors import FailedPreconditionError, NotFoundError
+from gpuloom_store import ledger, models
+from gpuloom_store.database import Database
+
+#: With fewer finished GPU jobs, weights would be fitted to chance.
+MIN_JOBS = 100
+_MAX_JOBS = 10_000
+
+
+@dataclass(frozen=True, slots=True)
+class History:
+    """Times are seconds from the first job's submission."""
+
+    nodes: list[Node]
+    jobs: list[TraceJob]
+    faults: list[Fault]
+
+
+def read_history(database: Database) -> History:
+    """The latest jobs that ran and that today's nodes could hold, and the faults since the first of them.
+
+    A job is freed from the nodes that it named, as those say nothing of what the policy should choose.
+    """
+    nodes = [node_from_dict(row["description"]) for row in ledger.all_nodes(database)]
+    if not any(node.gpus for node in nodes):
+        raise FailedPreconditionError("there is nothing to evolve for: no node of the cluster has a GPU")
+    rows = ledger.latest_jobs(database, _MAX_JOBS, finished=True)
+    origin = min((row["submitted_at"] for row in rows), default=0.0)
+    jobs = []
+    fits: dict[tuple[Demand, int], bool] = {}
+    for row in rows:
+        request = row["request"]
+        demand = demand_for(
+            request["gpu"],
+            request["gpu_memory_mib"],
+            request["cpu"],
+            request["memory_mib"],
+            (),
+            request["allowed_models"],
+        )
+        shape = demand, request["replicas"]
+        if shape not in fits:
+            fits[shape] = why_never(nodes, *shape) is None
+        if fits[shape]:
+            times = row["submitted_at"] - origin, max(row["ended_at"] - row["started_at"], 0.0)
+            jobs.append(TraceJob(row["id"], *shape, *times, request["priority"], request["team"]))
+    if (count := sum(job.gpu_milli > 0 for job in jobs)) < MIN_JOBS:
+        raise FailedPreconditionError(
+            f"too little history: {count} GPU jobs have run to an end, and evolution needs {MIN_JOBS}; "
+            "until then, `gpuloom evolve --nodes NODES.csv --jobs JOBS.csv` takes a trace"
+        )
+    names, now = {node.name for node in nodes}, time.time()
+    faults = []
+    for row in ledger.all_faults(database):
+        end = now if row["ended_at"] is None else row["ended_at"]
+        if row["node"] in names and end >= origin:
+            faults.append(Fault(row["node"], max(row["started_at"] - origin, 0.0), end - origin))
+    return History(nodes, jobs, faults)
+
+
+def live_policy(database: Database) -> policies.Policy:
+    """The one that the scheduler uses: the newest that is sound, or else the one that ships."""
+    for version in models.model_versions(database, *models.POLICY):
+        try:
+            content = models.load_model(database, *models.POLICY, version).content
+            return policies.from_json(content, f"policy v{version}")
+        except (ValueError, models.CorruptModelError, NotFoundError):
+            continue
+    return policies.resolve("gfgd")

@@ -1,0 +1,82 @@
+"""The process that evolves a policy: `python -m gpuloom_trainer.policy_worker`.
+
+It reads {"database", "settings"} as a line of JSON on stdin, and stops when stdin closes. It writes a line of
+JSON for each generation, and last the outcome or {"code", "error"}.
+"""
+
+import json
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from typing import Any
+
+_NICENESS = 10
+
+
+def evolve_and_publish(
+    url: str, options: Mapping[str, Any], progress: Callable[[int, int], None]
+) -> tuple[int, str]:
+    """The version that was published, or zero, and why."""
+    # Imported after the priority has dropped.
+    from gpuloom_placement.policies import to_json
+    from gpuloom_rpc.errors import FailedPreconditionError, InvalidArgumentError
+    from gpuloom_store.models import POLICY, publish_model
+    from gpuloom_store.schema import open_database
+    from gpuloom_trainer import evolution
+    from gpuloom_trainer.history import live_policy, read_history
+
+    try:
+        settings = evolution.Settings(**options)
+    except ValueError as error:
+        raise InvalidArgumentError(str(error)) from None
+    with closing(open_database(url)) as database:
+        history, start = read_history(database), live_policy(database)
+        try:
+            outcome = evolution.evolve(
+                history.nodes,
+                history.jobs,
+                settings,
+                faults=history.faults or None,
+                start=start,
+                progress=progress,
+            )
+        except ValueError as error:
+            raise FailedPreconditionError(f"the history cannot be simulated: {error}") from None
+        if outcome.policy is None:
+            return 0, outcome.message
+        details = {"jobs": len(history.jobs), "faults": len(history.faults), "reason": outcome.message}
+        return publish_model(database, *POLICY, to_json(outcome.policy).encode(), details), outcome.message
+
+
+def _say(**fields: object) -> None:
+    print(json.dumps(fields), flush=True)
+
+
+def _stop_with_parent() -> None:
+    os.read(0, 1)
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def main() -> None:
+    os.nice(_NICENESS)
+    # Leaving by an exception ends the pool of simulators.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("the evolution was stopped"))
+    order = json.loads(sys.stdin.readline())
+    threading.Thread(target=_stop_with_parent, name="gpuloom-parent", daemon=True).start()
+    from gpuloom_rpc.errors import GpuloomError, code_for
+
+    try:
+        version, reason = evolve_and_publish(
+            order["database"], order["settings"], lambda done, total: _say(done=done, total=total)
+        )
+    except GpuloomError as error:
+        _say(code=code_for(error), error=str(error))
+    else:
+        _say(policy_version=version, reason=reason)
+
+
+if __name__ == "__main__":
+    main()

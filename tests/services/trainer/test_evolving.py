@@ -1,0 +1,86 @@
+"""Evolving from the store's history."""
+
+from contextlib import closing
+from dataclasses import replace
+
+import pytest
+
+from gpuloom._cluster.evolving import evolve_on_cluster
+from gpuloom_perf.readings import GpuEvent, GpuReport
+from gpuloom_placement import policies
+from gpuloom_placement.simulation.inputs import Fault
+from gpuloom_rpc import errors
+from gpuloom_scheduler.jobs import JobRequest
+from gpuloom_scheduler.service import start as start_scheduler
+from gpuloom_scheduler.store_journal import StoreJournal
+from gpuloom_store.models import POLICY, model_versions
+from gpuloom_trainer import evolution, history
+from gpuloom_trainer.policy_worker import evolve_and_publish
+from gpuloom_trainer.service import start
+from tests.services.scheduler.clusters import SLOW_CPU, Clock, node, scheduler
+
+NODES = [node("a", gpus=2), node("b", gpus=2, cpu=SLOW_CPU)]
+
+
+def run_jobs(database, count, duration_s=60):
+    """One after another from 1,000 s on, and then a fault that is never repaired."""
+    clock = Clock()
+    clock.now = 1000
+    with closing(StoreJournal(database.url)) as journal:
+        cluster = scheduler(NODES[0], journal=journal, clock=clock)
+        cluster.register("e", NODES[1])
+        for number in range(count):
+            job = cluster.submit(JobRequest(gpu=(0.25, 0.5, 1)[number % 3], team="ml"))
+            clock.now += duration_s
+            cluster.release(job.id)
+        cluster.submit(JobRequest(gpu=1))
+        cluster.heartbeat("e", [], [GpuReport(0, None, (GpuEvent("lost", 1.0),))])
+
+
+def test_history_is_replayed_and_only_a_winner_is_published(database, monkeypatch):
+    run_jobs(database, 3)
+    monkeypatch.setattr(history, "MIN_JOBS", 3)
+    winner, starts = replace(policies.HAND_SET, candidates=7), []
+
+    def evolve(nodes, jobs, settings, *, faults, start, progress):
+        assert nodes == NODES
+        assert [(job.gpu_milli, job.arrival_s, job.duration_s) for job in jobs] == [
+            (250, 0, 60),
+            (500, 60, 60),
+            (1000, 120, 60),
+        ]
+        assert faults == [Fault("b", 180, faults[0].end_s)]
+        starts.append(start.name)
+        return evolution.Outcome(winner if settings.seed else None, "why")
+
+    monkeypatch.setattr(evolution, "evolve", evolve)
+    versions = [evolve_and_publish(database.url, {"seed": seed}, print)[0] for seed in (0, 1, 0)]
+    assert (versions, starts) == ([0, 1, 0], ["gfgd", "gfgd", "policy v1"])
+    with closing(StoreJournal(database.url)) as journal:
+        assert scheduler(journal=journal).policy_version == 1
+
+
+def test_the_rpc_refuses_too_little_history_and_streams_progress_with_enough(database):
+    with (
+        start(database=database.url) as trainer,
+        start_scheduler(database=None, trainer=trainer.address) as server,
+    ):
+        run_jobs(database, 2, duration_s=0)  # so that there is nothing to replay, which is slow
+        with pytest.raises(errors.FailedPreconditionError, match="too little history: 2 GPU jobs"):
+            evolve_on_cluster(server.address)
+        run_jobs(database, history.MIN_JOBS, duration_s=0)
+        steps = []
+        outcome = evolve_on_cluster(
+            server.address, generations=0, population=2, progress=lambda *step: steps.append(step)
+        )
+    assert steps[-1] == (1, 1)
+    assert "unseen seeds" in outcome.reason
+    assert outcome.policy_version == len(model_versions(database, *POLICY))
+
+
+def test_a_scheduler_without_a_trainer_says_so():
+    with (
+        start_scheduler(database=None) as server,
+        pytest.raises(errors.FailedPreconditionError, match="--trainer"),
+    ):
+        evolve_on_cluster(server.address)
