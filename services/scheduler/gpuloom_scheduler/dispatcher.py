@@ -133,6 +133,8 @@ class Dispatcher:
                 reason = f"waiting for jobs to end on nodes that are held for it: {names}"
             case "behind":
                 reason = "waiting behind an older job that asks for the same"
+                if thorough:
+                    reason += f", and {self._why_no_room(job.request)}"
             case "room":
                 reason = self._why_no_room(job.request) if thorough else WAITING
         return replace(job, reason=reason)
