@@ -217,6 +217,12 @@ def simulate(
             metavar="R", help="Replay: resample to R times GPU capacity. Default: the file's times."
         ),
     ] = None,
+    days: Annotated[
+        float | None,
+        typer.Option(
+            metavar="N", help="With --load: how long jobs arrive. Default: as many as the file has."
+        ),
+    ] = None,
     faults: Annotated[
         str | None, typer.Option(metavar="FILE|model", help="Replay: node outages, from a file or modelled.")
     ] = None,
@@ -247,6 +253,7 @@ def simulate(
             seed=seed,
             inflate=inflate,
             load=load,
+            days=days,
             faults=faults,
             overload=overload,
             retries=retries,
@@ -277,9 +284,16 @@ def doctor(
 
 @app.command()
 def evolve(
-    nodes: Annotated[Path, typer.Option(metavar="NODES.csv", help="As for `simulate`.")],
-    jobs: Annotated[list[Path], typer.Option(metavar="JOBS.csv", help="Repeat it for several workloads.")],
-    out: Annotated[Path, typer.Option(metavar="POLICY.json", help="Where the winner goes.")],
+    nodes: Annotated[Path | None, typer.Option(metavar="NODES.csv", help="As for `simulate`.")] = None,
+    jobs: Annotated[
+        list[Path] | None, typer.Option(metavar="JOBS.csv", help="Repeat it for several workloads.")
+    ] = None,
+    out: Annotated[Path | None, typer.Option(metavar="POLICY.json", help="Where the winner goes.")] = None,
+    history: Annotated[
+        bool, typer.Option("--history", help="Use a cluster's own history instead, and publish the winner.")
+    ] = False,
+    cluster: Cluster = None,
+    state: State = None,
     faults: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Node outages. Default: modelled.")
     ] = None,
@@ -290,19 +304,35 @@ def evolve(
         float, typer.Option(metavar="R", help="The most failures allowed, as a multiple of FGD's.")
     ] = 0.5,
     power_value: Annotated[
-        float, typer.Option(metavar="R", help="The points of allocation that 1% less power is worth.")
-    ] = 0.2,
+        float | None,
+        typer.Option(metavar="R", help="The points of allocation that 1% less power is worth. Default: 0.2."),
+    ] = None,
     generations: Annotated[int, typer.Option(metavar="N")] = 20,
     population: Annotated[int, typer.Option(metavar="N")] = 20,
     seed: Annotated[int, typer.Option(metavar="N")] = 0,
     workers: Annotated[int | None, typer.Option(metavar="N", help="Default: one for each core.")] = None,
 ) -> None:
     """Evolve GFGD's weights for a cluster and its jobs. After a kill, the same command resumes."""
-    from gpuloom_cli.evolve import evolve_from_files
+    from gpuloom_cli.evolve import evolve_from_files, evolve_from_history
 
-    search = {"generations": generations, "population": population, "seed": seed, "workers": workers}
-    goals = {"failure_budget": failure_budget, "power_value": power_value}
-    raise typer.Exit(evolve_from_files(nodes, jobs, out, faults, start, **search, **goals))
+    search = {
+        "generations": generations,
+        "population": population,
+        "seed": seed,
+        "failure_budget": failure_budget,
+    }
+    local = {"power_value": power_value, "workers": workers}
+    if history:
+        if any(given is not None for given in (nodes, jobs, out, faults, start, *local.values())):
+            raise typer.BadParameter(
+                "it takes only --failure-budget, --generations, --population and --seed",
+                param_hint="--history",
+            )
+        raise typer.Exit(evolve_from_history(cluster, state, **search))
+    if not (nodes and jobs and out) or cluster:
+        raise typer.BadParameter("give --nodes, --jobs and --out, or --history for a cluster")
+    chosen = {name: value for name, value in local.items() if value is not None}
+    raise typer.Exit(evolve_from_files(nodes, jobs, out, faults, start, **search, **chosen))
 
 
 def dispatch(argv: Sequence[str]) -> None:

@@ -1,4 +1,4 @@
-"""`gpuloom evolve`: evolves a policy from trace files."""
+"""`gpuloom evolve`: evolves a policy from trace files, or from a cluster's history."""
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -9,9 +9,11 @@ from typing import Any
 from rich.console import Console
 from rich.progress import Progress
 
+from gpuloom._cluster.discovery import require_cluster
 from gpuloom_cli.text import printable
 from gpuloom_placement import policies
 from gpuloom_placement.traces import read_faults, read_jobs, read_nodes
+from gpuloom_placement.traces.clock import on_replay_clock
 from gpuloom_rpc.errors import InvalidArgumentError
 from gpuloom_trainer.evolution import Settings, evolve
 
@@ -42,7 +44,7 @@ def evolve_from_files(
         cluster = read_nodes(nodes)
         largest = max((len(node.gpus) for node in cluster), default=0) or 1
         workloads = [read_jobs(path, largest) for path in jobs]
-        outages = None if faults is None else read_faults(faults)
+        outages = None if faults is None else on_replay_clock(read_faults(faults), [])
         checkpoint.touch()  # a bad path is better found before the work than after
         with progress_bar() as progress:
             outcome = evolve(
@@ -64,3 +66,14 @@ def evolve_from_files(
         raise InvalidArgumentError(f"cannot write beside {out}: {error.strerror}") from error
     print(outcome.message, "Nothing was written." if outcome.policy is None else f"Wrote {out}.", sep="\n")
     return int(outcome.policy is None)
+
+
+def evolve_from_history(cluster: str | None, state: Path | None, **settings: Any) -> int:
+    """The cluster's trainer does the work. Returns 1 if it published nothing."""
+    from gpuloom._cluster.evolving import evolve_on_cluster
+
+    with progress_bar() as progress:
+        outcome = evolve_on_cluster(require_cluster(cluster, state), progress=progress, **settings)
+    published = f"Published as version {outcome.version}." if outcome.version else "Nothing was published."
+    print(printable(outcome.message), published, sep="\n")
+    return int(not outcome.version)

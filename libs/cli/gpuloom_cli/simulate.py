@@ -2,9 +2,11 @@
 
 import io
 import json
+import math
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -13,6 +15,7 @@ from gpuloom_placement import policies
 from gpuloom_placement.cluster import Node
 from gpuloom_placement.report.figures import Result, comparison, figures
 from gpuloom_placement.report.misfits import misfits
+from gpuloom_placement.risk import DAY_S
 from gpuloom_placement.simulation.inputs import Fault, TraceJob
 from gpuloom_placement.simulation.results import PackResult
 from gpuloom_placement.traces import read_faults, read_jobs, read_nodes
@@ -39,6 +42,7 @@ class Options:
     seed: int
     inflate: float | None
     load: float | None
+    days: float | None
     faults: str | None
     overload: bool
     retries: int | None
@@ -102,6 +106,8 @@ def _check(options: Options, policy_count: int) -> None:
                 f"give a multiple of GPU capacity up to {_MOST_LOAD}, such as {example} for {example:.0%}"
             )
             raise ValueError(f"{flag} is {share:g}; {advice}")
+    if options.days is not None and not (options.load and 0 < options.days < math.inf):
+        raise ValueError("--days takes a number above zero, and needs --load")
     if options.placements and policy_count > 1:
         raise ValueError("--placements holds one policy's decisions; give one --policy")
     inputs = (options.nodes, options.jobs, options.faults, *options.policies)
@@ -142,11 +148,9 @@ def _replay(
 ) -> Sequence[Result]:
     from gpuloom_placement.simulation.replay import replay
 
-    load, seed, overload, retries = options.load, options.seed, options.overload, _retries(options)
-    return [
-        replay(nodes, jobs, policy, load=load, seed=seed, faults=faults, overload=overload, retries=retries)
-        for policy in chosen
-    ]
+    span_s = None if options.days is None else options.days * DAY_S
+    run = partial(replay, load=options.load, span_s=span_s, faults=faults, overload=options.overload)
+    return [run(nodes, jobs, policy, seed=options.seed, retries=_retries(options)) for policy in chosen]
 
 
 def _retries(options: Options) -> int:

@@ -39,6 +39,8 @@ def borrowed(item: Any) -> Any:
     """A lazy array on the memory of another library's GPU array. Anything else stays as it is."""
     if not is_gpu_array(item):
         return item
+    if getattr(item, "ndim", None) == 0:  # a reduction's result: a scalar of that type
+        return np.dtype(item.__cuda_array_interface__["typestr"]).type(item.item())
     try:
         found = borrow(item, own_device, dlpack=_has_dlpack(item))
         if len(found.shape) > limits.MAX_RANK:

@@ -213,6 +213,12 @@ def test_a_reversed_and_transposed_array_comes_in(gpu):
     assert_same(gnp.asarray(tensor) * 2, DATA.reshape(64, 64).T[::-1] * 2)
 
 
+def test_another_librarys_scalar_is_an_operand(gpu):
+    scalar = Tensor(gpu, "interface", layout=(3, (), ()))
+    scalar.ndim, scalar.item = 0, lambda: 3.0
+    assert_same(lazy(DATA.astype("f4")) * scalar, DATA * 3)
+
+
 def test_an_array_that_cannot_be_shared_says_why(gpu):
     with pytest.raises(BufferError, match=r"cannot share this Tensor: .*complex128"):
         gnp.asarray(Tensor(gpu, "interface", DATA.astype(complex)))
