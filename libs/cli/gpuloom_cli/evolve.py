@@ -74,6 +74,7 @@ def evolve_from_history(cluster: str | None, state: Path | None, **settings: Any
 
     with progress_bar() as progress:
         outcome = evolve_on_cluster(require_cluster(cluster, state), progress=progress, **settings)
-    published = f"Published as version {outcome.version}." if outcome.version else "Nothing was published."
-    print(printable(outcome.message), published, sep="\n")
-    return int(not outcome.version)
+    version = outcome.policy_version
+    print(printable(outcome.reason))
+    print(f"Published as version {version}." if version else "Nothing was published.")
+    return int(not version)

@@ -1,7 +1,6 @@
 """Policies by name, and GFGD's weights as a JSON document."""
 
 import json
-import math
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -26,7 +25,7 @@ class Policy:
     candidates: int = 32
     #: The allocated shares at which the medium and high regimes begin, give or take the hysteresis.
     medium_load: float = 0.33
-    high_load: float = 0.63
+    high_load: float = 0.59
     hysteresis: float = 0.02
     #: GPU counts as stranded beside fewer cores than this multiple of what the mix asks for with it.
     cpu_headroom: float = 0.7
@@ -73,7 +72,7 @@ def from_json(text: str | bytes, name: str) -> Policy:
         value = document
         for key in path:
             value = value.get(key) if isinstance(value, dict) else None
-        if type(value) not in (int, float) or not (math.isfinite(value) and low <= value <= high):
+        if type(value) not in (int, float) or not low <= value <= high:
             raise ValueError(f"{name}: {'.'.join(path)} is {value!r}; give a number from {low:g} to {high:g}")
         return value
 

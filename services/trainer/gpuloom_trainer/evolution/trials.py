@@ -73,7 +73,8 @@ class Trial:
     def _pack(self, policy: Policy) -> np.ndarray:
         """Each workload's milestones."""
         runs = [[each.run(policy)[2].milestones() for each in packings] for packings in self._packings]
-        return np.array(runs).mean(axis=1)
+        means: np.ndarray = np.array(runs).mean(axis=1)
+        return means
 
     def _replay(self, policy: Policy) -> list[np.ndarray]:
         """For each regime: the failure rate, the jobs completed, their mean time, and the energy for each."""
