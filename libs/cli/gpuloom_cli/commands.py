@@ -44,6 +44,12 @@ Force = Annotated[
 Teams = Annotated[
     Path | None, typer.Option(metavar="TEAMS.csv", help="Scheduler: a row a team: team, quota (GPUs), share.")
 ]
+OverloadRate = Annotated[
+    float | None,
+    typer.Option(
+        metavar="PER_DAY", help="Scheduler: assume that a job on a full, shared GPU crashes this often."
+    ),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -73,11 +79,12 @@ def up(
         ),
     ] = None,
     teams: Teams = None,
+    overload_rate: OverloadRate = None,
 ) -> None:
     """Run the four services on this machine until Ctrl-C. Other commands find them by themselves."""
     from gpuloom_cli.up import run_cluster
 
-    run_cluster(state, port, teams)
+    run_cluster(state, port, teams, overload_rate)
 
 
 @app.command()
@@ -109,6 +116,7 @@ def serve(
         typer.Option(metavar="NODES.csv", help="Scheduler: declared capacity, with no executor behind it."),
     ] = None,
     teams: Teams = None,
+    overload_rate: OverloadRate = None,
     insecure: Annotated[
         bool, typer.Option("--insecure", help="Allow listening beyond loopback, where anyone can call it.")
     ] = False,
@@ -117,7 +125,17 @@ def serve(
     from gpuloom_cli.serve import Options, run_service
 
     options = Options(
-        listen, database, scheduler, predictor, trainer, advertise, name, nodes, teams, insecure
+        listen,
+        database,
+        scheduler,
+        predictor,
+        trainer,
+        advertise,
+        name,
+        nodes,
+        teams,
+        overload_rate,
+        insecure,
     )
     run_service(service.value, options)
 
@@ -229,6 +247,12 @@ def simulate(
     overload: Annotated[
         bool, typer.Option("--overload", help="Replay: let jobs crash on tightly shared GPUs.")
     ] = False,
+    overload_rate: Annotated[
+        float | None,
+        typer.Option(
+            metavar="PER_DAY", help="Replay: --overload, at this many crashes a day on a full GPU, not 1."
+        ),
+    ] = None,
     retries: Annotated[
         int | None,
         typer.Option(metavar="N", min=0, max=1000, help="Replay: restarts of a job that fails. Default: 3."),
@@ -256,6 +280,7 @@ def simulate(
             days=days,
             faults=faults,
             overload=overload,
+            overload_rate=overload_rate,
             retries=retries,
             placements=placements,
             html=html,

@@ -25,6 +25,7 @@ class Options:
     name: str | None
     nodes: Path | None
     teams: Path | None
+    overload_rate: float | None
     insecure: bool
 
 
@@ -50,15 +51,16 @@ def _start(service: str, options: Options) -> Server:
     database = options.database or settings.database
     if database is None:
         raise InvalidArgumentError("no database: pass --database sqlite:///PATH, or set GPULOOM_DATABASE")
-    for option in ("nodes", "teams", "trainer"):
-        if getattr(options, option) and service != "scheduler":
-            raise InvalidArgumentError(f"--{option} is for the scheduler")
+    for option in ("nodes", "teams", "trainer", "overload_rate"):
+        if getattr(options, option) is not None and service != "scheduler":
+            raise InvalidArgumentError(f"--{option.replace('_', '-')} is for the scheduler")
     match service:
         case "predictor":
             from gpuloom_predictor.service import start as start_predictor
 
             return start_predictor(listen=listen, database=database, insecure=insecure)
         case "scheduler":
+            from gpuloom_placement.risk import Overload
             from gpuloom_placement.traces import read_nodes
             from gpuloom_scheduler.service import start as start_scheduler
             from gpuloom_scheduler.teams import read_teams
@@ -66,6 +68,7 @@ def _start(service: str, options: Options) -> Server:
             try:
                 nodes = read_nodes(options.nodes) if options.nodes else []
                 rules = read_teams(options.teams) if options.teams else None
+                overload = Overload(options.overload_rate or 0.0)
             except ValueError as error:
                 raise InvalidArgumentError(printable(str(error))) from error
             return start_scheduler(
@@ -75,6 +78,7 @@ def _start(service: str, options: Options) -> Server:
                 trainer=options.trainer,
                 nodes=nodes,
                 rules=rules,
+                overload=overload,
                 insecure=insecure,
             )
         case "trainer":

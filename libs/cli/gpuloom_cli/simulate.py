@@ -15,7 +15,7 @@ from gpuloom_placement import policies
 from gpuloom_placement.cluster import Node
 from gpuloom_placement.report.figures import Result, comparison, figures
 from gpuloom_placement.report.misfits import misfits
-from gpuloom_placement.risk import DAY_S
+from gpuloom_placement.risk import ASSUMED_OVERLOAD, DAY_S, NO_OVERLOAD, Overload
 from gpuloom_placement.simulation.inputs import Fault, TraceJob
 from gpuloom_placement.simulation.results import PackResult
 from gpuloom_placement.traces import read_faults, read_jobs, read_nodes
@@ -45,6 +45,7 @@ class Options:
     days: float | None
     faults: str | None
     overload: bool
+    overload_rate: float | None
     retries: int | None
     placements: Path | None
     html: Path | None
@@ -96,6 +97,7 @@ def _check(options: Options, policy_count: int) -> None:
         ("--load", options.load, "replay"),
         ("--faults", options.faults, "replay"),
         ("--overload", options.overload or None, "replay"),
+        ("--overload-rate", options.overload_rate, "replay"),
         ("--retries", options.retries, "replay"),
     ):
         if value is not None and options.mode != mode:
@@ -149,8 +151,14 @@ def _replay(
     from gpuloom_placement.simulation.replay import replay
 
     span_s = None if options.days is None else options.days * DAY_S
-    run = partial(replay, load=options.load, span_s=span_s, faults=faults, overload=options.overload)
+    run = partial(replay, load=options.load, span_s=span_s, faults=faults, overload=_overload(options))
     return [run(nodes, jobs, policy, seed=options.seed, retries=_retries(options)) for policy in chosen]
+
+
+def _overload(options: Options) -> Overload:
+    if options.overload_rate is not None:
+        return Overload(options.overload_rate)
+    return ASSUMED_OVERLOAD if options.overload else NO_OVERLOAD
 
 
 def _retries(options: Options) -> int:
@@ -169,8 +177,8 @@ def _heading(options: Options, nodes: list[Node], jobs: list[TraceJob]) -> str:
         parts.append(
             "modelled faults" if options.faults == "model" else f"faults from {Path(options.faults).name}"
         )
-    if options.overload:
-        parts.append("modelled overload crashes")
+    if rate := _overload(options).per_day:
+        parts.append(f"modelled overload crashes at {rate:g} a day")
     return f"{options.mode}: {', '.join(parts)}, seed {options.seed}"
 
 
@@ -218,7 +226,8 @@ def _document(options: Options, nodes: list[Node], results: Sequence[Result]) ->
         settings = {
             "load": options.load,
             "faults": options.faults,
-            "overload": options.overload,
+            "overload": _overload(options).per_day > 0,
+            "overload_rate": _overload(options).per_day,
             "retries": _retries(options),
         }
     return {

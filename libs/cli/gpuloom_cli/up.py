@@ -26,7 +26,9 @@ _STOP_LIMIT_S = 10.0
 _POLL_S = 0.1
 
 
-def run_cluster(state: Path | None, port: int | None, teams: Path | None = None) -> None:
+def run_cluster(
+    state: Path | None, port: int | None, teams: Path | None = None, overload_rate: float | None = None
+) -> None:
     stopping = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stopping.set())
@@ -36,7 +38,9 @@ def run_cluster(state: Path | None, port: int | None, teams: Path | None = None)
         open_database(database).close()  # one migration, and one message if the database is unusable
         addresses = _choose_addresses(port)
         peers = ("--predictor", addresses["predictor"], "--trainer", addresses["trainer"])
-        children.start("scheduler", addresses, database, *peers, *([f"--teams={teams}"] if teams else []))
+        given = {"--teams": teams, "--overload-rate": overload_rate}
+        options = [f"{flag}={value}" for flag, value in given.items() if value is not None]
+        children.start("scheduler", addresses, database, *peers, *options)
         children.start("predictor", addresses, database)
         children.start("trainer", addresses, database)
         children.wait_until(lambda: is_serving(addresses["scheduler"]), _START_LIMIT_S)

@@ -36,7 +36,7 @@ class Placer:
         policy: Policy,
         mix: Mix | None = None,
         *,
-        overload: risk.Overload = risk.Overload(),  # noqa: B008 (immutable)
+        overload: risk.Overload = risk.NO_OVERLOAD,
         seed: int = 0,
         compiled: bool | None = None,
     ) -> None:

@@ -10,6 +10,7 @@ STEPS_S = (DAY_S, 7 * DAY_S, 30 * DAY_S)
 _HAZARDS = (276.0, 20.0, 8.6, 3.1)
 NEVER_FAILED = 2.5
 MEDIAN_REPAIR_S = 0.85 * DAY_S
+_MOST_CRASHES_PER_DAY = 1000
 
 
 def fault_hazard(since_repair_s: float | None) -> float:
@@ -32,6 +33,13 @@ class Overload:
     per_day: float = 0.0
     knee: float = 0.8
 
+    def __post_init__(self) -> None:
+        if not 0 <= self.per_day <= _MOST_CRASHES_PER_DAY:
+            raise ValueError(
+                f"the overload rate is {self.per_day:g}; give from 0 to {_MOST_CRASHES_PER_DAY} crashes a day"
+            )
 
-#: What `--overload` turns on.
+
+#: What `--overload` turns on, and evolution assumes.
 ASSUMED_OVERLOAD = Overload(per_day=1.0)
+NO_OVERLOAD = Overload()

@@ -14,6 +14,7 @@ from gpuloom_placement.limits import why_never
 from gpuloom_placement.mix import Mix
 from gpuloom_placement.placer import Placer
 from gpuloom_placement.queueing import Queue, Rules, Waiting
+from gpuloom_placement.risk import Overload
 from gpuloom_rpc.errors import FailedPreconditionError
 from gpuloom_scheduler.jobs import Decision, Job, JobRequest, JobState
 from gpuloom_scheduler.journal import Journal
@@ -42,12 +43,13 @@ class _Share:
 
 
 class Dispatcher:
-    def __init__(self, journal: Journal, ledger: Ledger, rules: Rules) -> None:
+    def __init__(self, journal: Journal, ledger: Ledger, rules: Rules, overload: Overload) -> None:
         #: Zero is the policy that ships.
         self.policy_version = 0
         self._journal = journal
         self._ledger = ledger
         self._rules = rules
+        self._overload = overload
         self._policy: policies.Policy | None = None
         self._mix: Mix | None = None
         self._queue: Queue | None = None
@@ -167,7 +169,8 @@ class Dispatcher:
                 mix.observe(job.request.demand(), job.request.replicas)
             self._mix = mix
         nodes = [state.node for _, state in sorted(self._ledger.nodes.items())]
-        queue = Queue(Placer(nodes, self._policy or policies.resolve("gfgd"), self._mix), self._rules)
+        placer = Placer(nodes, self._policy or policies.resolve("gfgd"), self._mix, overload=self._overload)
+        queue = Queue(placer, self._rules)
         self._waiting, self._shares, self._withdrawn, self._verdicts = {}, {}, {}, {}
         for node in reversed(nodes):
             self._copy_condition(queue.placer, node.name)

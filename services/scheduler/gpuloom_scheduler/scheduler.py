@@ -18,6 +18,7 @@ from gpuloom_placement.limits import why_never
 from gpuloom_placement.placer import UNCOMPILED_NODES
 from gpuloom_placement.policy import PredictedTime, Residence, place_lease, why_no_gpu
 from gpuloom_placement.queueing import Rules
+from gpuloom_placement.risk import NO_OVERLOAD, Overload
 from gpuloom_rpc.errors import (
     FailedPreconditionError,
     GpuloomError,
@@ -67,6 +68,7 @@ class Scheduler:
         executor_timeout_s: float = 15.0,
         embedded: bool = False,
         rules: Rules | None = None,
+        overload: Overload = NO_OVERLOAD,
         wall: Callable[[], float] = time.time,
     ) -> None:
         self._lock = threading.Lock()
@@ -77,7 +79,9 @@ class Scheduler:
         timeout_s = math.inf if embedded else executor_timeout_s
         self._roster = Roster(journal, self._ledger, self._faults, clock, declared, timeout_s)
         self._health = Health()
-        self._dispatcher = self._ledger.watcher = Dispatcher(journal, self._ledger, rules or Rules())
+        self._dispatcher = self._ledger.watcher = Dispatcher(
+            journal, self._ledger, rules or Rules(), overload
+        )
         self._live_policy = LivePolicy(journal)
         self._queue_is_stuck = self._is_compiled = False
         self.heartbeat_interval_s = min(2.0, executor_timeout_s / 5)

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from gpuloom.v1 import scheduler_pb2, scheduler_pb2_grpc
 from gpuloom_placement.cluster import Node
 from gpuloom_placement.queueing import Rules
+from gpuloom_placement.risk import NO_OVERLOAD, Overload
 from gpuloom_rpc.addresses import ANY_LOOPBACK_PORT, check_address
 from gpuloom_rpc.periodic import Periodic
 from gpuloom_rpc.server import Server, check_listen, serve
@@ -30,6 +31,7 @@ def start(
     embedded: bool = False,
     nodes: Sequence[Node] = (),
     rules: Rules | None = None,
+    overload: Overload = NO_OVERLOAD,
     executor_timeout_s: float = 15.0,
 ) -> Server:
     """Serve the ledger in `database`, or a private one in memory if that is None.
@@ -55,6 +57,7 @@ def start(
             executor_timeout_s=executor_timeout_s,
             embedded=embedded,
             rules=rules,
+            overload=overload,
         )
         cleanup.callback(Periodic("gpuloom-scheduler", _SWEEP_INTERVAL_S, scheduler.sweep).stop)
         cleanup.callback(Periodic("gpuloom-policy", _REFRESH_INTERVAL_S, scheduler.refresh).stop)

@@ -132,3 +132,8 @@ def test_served_services_form_a_cluster_and_stop_on_sigterm(tmp_path):
 def test_a_command_that_cannot_work_says_why_in_one_line(tmp_path, arguments, cause):
     done = gpuloom(*arguments, cwd=tmp_path)
     assert done.returncode == 1 and cause in done.stderr and done.stderr.count("\n") == 1
+
+
+def test_up_hands_the_overload_rate_to_its_scheduler(tmp_path):
+    done = gpuloom("up", "--state", tmp_path, "--port", 0, "--overload-rate", -2)
+    assert done.returncode and "the overload rate is -2" in done.stderr

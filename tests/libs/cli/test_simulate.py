@@ -136,3 +136,38 @@ def test_a_scheduler_places_jobs_on_declared_nodes(tmp_path):
     ):
         job = client.submit(gpu=2, cpu=2)
     assert (job.state, job.node, list(job.gpus)) == ("running", "box", [0, 1])
+
+
+def test_the_overload_rate_sets_how_often_jobs_crash(simulate):
+    Path("nodes.csv").write_text("name,gpu\nn1,1")
+    Path("jobs.csv").write_text("gpu,arrival,duration\n0.5,0,1h\n0.5,0,1h")
+
+    def run(*options):
+        document = json.loads(simulate(*FILES, "--mode", "replay", "--json", *options).out)
+        return document["overload"], document["overload_rate"], document["results"][0]["overload_crashes"]
+
+    assert run() == run("--overload-rate", "0") == (False, 0, 0)
+    assert run("--overload") == run("--overload-rate", "1") == (True, 1, 0)
+    assert run("--overload-rate", "1000")[2] >= 4
+
+
+@pytest.mark.parametrize("rate", ["-1", "nan", "inf"])
+def test_an_impossible_overload_rate_is_refused(simulate, rate):
+    with pytest.raises(InvalidArgumentError, match=f"the overload rate is {rate}; give from 0 to"):
+        simulate("--mode", "replay", "--overload-rate", rate)
+
+
+def test_the_overload_rate_is_for_replay(simulate):
+    with pytest.raises(InvalidArgumentError, match="--overload-rate needs --mode replay"):
+        simulate("--overload-rate", "2")
+
+
+def test_a_scheduler_with_an_overload_rate_shares_gpus_less_tightly(tmp_path):
+    (tmp_path / "nodes.csv").write_text("name,gpu,model\nn1,2,T4")
+    serve = ("serve", "scheduler", "--listen", "127.0.0.1:0", "--database", f"sqlite:///{tmp_path}/db")
+    with (
+        background(*GPULOOM, *serve, "--nodes", tmp_path / "nodes.csv", "--overload-rate", 100) as process,
+        connect(process.stdout.readline().split()[-1]) as client,
+    ):
+        assert sorted(client.submit(gpu=0.5).gpus for _ in range(2)) == [[0], [1]]
+        assert client.explain(client.submit(gpu=0.5).id).terms["overload"] > 0

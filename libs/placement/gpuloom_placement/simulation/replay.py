@@ -36,13 +36,13 @@ def replay(
     load: float | None = None,
     seed: int = 0,
     faults: Sequence[Fault] | Literal["model"] | None = None,
-    overload: bool = False,
+    overload: risk.Overload | bool = False,
     retries: int = 3,
     span_s: float | None = None,
 ) -> ReplayResult:
     """Runs until every job has ended. A failed job starts again from nothing, and keeps its place in line.
 
-    One seed gives every policy the same arrivals and the same faults.
+    One seed gives every policy the same arrivals and the same faults. `overload=True` is the assumed model.
     """
     if retries < 0:
         raise ValueError(f"retries is {retries}; give zero or more")
@@ -57,11 +57,12 @@ def replay(
         outages = arrivals.modelled_faults(nodes, (retries + 1) * end_s, rng)
     else:
         outages = arrivals.on_nodes(faults or (), nodes, rng)
-    model = risk.ASSUMED_OVERLOAD if overload else risk.Overload()
+    if isinstance(overload, bool):
+        overload = risk.ASSUMED_OVERLOAD if overload else risk.NO_OVERLOAD
     placer = _TimedPlacer(
-        nodes, policy, overload=model, seed=seed, compiled=worth_compiling(nodes, len(stream))
+        nodes, policy, overload=overload, seed=seed, compiled=worth_compiling(nodes, len(stream))
     )
-    return _Replay(placer, model, retries, seed).run(stream, outages)
+    return _Replay(placer, overload, retries, seed).run(stream, outages)
 
 
 class _TimedPlacer(Placer):
