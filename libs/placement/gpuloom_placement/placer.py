@@ -103,7 +103,13 @@ class Placer:
             self._reopen(name)
 
     def hold_room_for(self, demand: Demand, replicas: int, rather: Collection[str] = ()) -> bool:
-        """Hold the open nodes that are nearest to fitting a job. False if all of them together never could.
+        """Hold the nodes that `room_for` names. False, with nothing changed, if it names none."""
+        if names := self.room_for(demand, replicas, rather):
+            self.hold(names)
+        return bool(names)
+
+    def room_for(self, demand: Demand, replicas: int, rather: Collection[str] = ()) -> Collection[str]:
+        """The open nodes that are nearest to fitting a job, or none if all of them together never could.
 
         Those that it would `rather` have come first, so that their progress in emptying is kept.
         """
@@ -120,9 +126,8 @@ class Placer:
                 if room := self.banks.room_when_empty(at, demand, own["free_memory"] > -_WITHDRAWN // 2):
                     names[node.name] = room
                     if sum(names.values()) >= replicas:
-                        self.hold(names)
-                        return True
-        return False
+                        return names
+        return ()
 
     def _reopen(self, name: str) -> None:
         for at in self.banks.of_node[name]:

@@ -3,7 +3,8 @@
 Jobs are tried by priority, which rises as they wait; then by how little of its share their team
 holds; then by age. One that does not fit blocks no other. But once the first in line has waited for
 `patience_s`, the nodes nearest to fitting it take nothing else until it starts. So it waits at most
-that long, plus the time that the jobs then on those nodes take to end.
+that long, plus the time that the jobs then on those nodes take to end. Likewise a team's quota is
+kept for its first overdue job, which its smaller ones could otherwise starve.
 """
 
 import heapq
@@ -67,6 +68,8 @@ class Queue:
         self.usage: Counter[str] = Counter()
         #: The job that nodes are being held for.
         self.protected: Waiting | None = None
+        #: By team, the job that part of its quota is being kept for.
+        self.claims: dict[str, Waiting] = {}
         self._lanes: dict[Hashable, list[tuple[float, int, Waiting]]] = {}
         self._members: set[Waiting] = set()
         #: The lanes whose first job may fit now.
@@ -99,6 +102,8 @@ class Queue:
             self._untried.discard(waiting.lane)
         if waiting is self.protected:
             self._release_hold()
+        if self.claims.get(waiting.team) is waiting:
+            self._release_claim(waiting.team)
 
     def ended(self, team: str, gpu_milli: int) -> None:
         """A running job gave back its share. The caller frees that in the placer."""
@@ -127,6 +132,7 @@ class Queue:
                 placements = self._try(waiting)
                 if placements is None:
                     self._untried.discard(waiting.lane)
+                    self._consider_claiming(waiting, now_s)
                     self._consider_protecting(waiting, now_s)
                     continue
                 self.usage[waiting.team] += waiting.gpu_milli
@@ -148,7 +154,11 @@ class Queue:
 
     def _exceeds_quota(self, waiting: Waiting) -> bool:
         quota = self.rules.quotas.get(waiting.team)
-        return quota is not None and self.usage[waiting.team] + waiting.gpu_milli > quota
+        if quota is None or not waiting.gpu_milli:
+            return False
+        claim = self.claims.get(waiting.team, waiting)
+        kept = 0 if claim is waiting else claim.gpu_milli
+        return self.usage[waiting.team] + kept + waiting.gpu_milli > quota
 
     def _try(self, waiting: Waiting) -> tuple[Placement, ...] | None:
         if self._exceeds_quota(waiting):
@@ -163,6 +173,23 @@ class Queue:
         if placements is None and not self.placer.hold_room_for(waiting.demand, waiting.replicas, held):
             self._release_hold()
         return placements
+
+    def _consider_claiming(self, waiting: Waiting, now_s: float) -> None:
+        """A claim lasts only while the open nodes could hold the job, so that it never blocks in vain."""
+        team = waiting.team
+        if (
+            0 < waiting.gpu_milli <= self.rules.quotas.get(team, 0)
+            and self.claims.get(team, waiting) is waiting
+            and now_s - waiting.since_s >= self.rules.patience_s
+        ):
+            if self.placer.room_for(waiting.demand, waiting.replicas):
+                self.claims[team] = waiting
+            elif team in self.claims:
+                self._release_claim(team)
+
+    def _release_claim(self, team: str) -> None:
+        del self.claims[team]
+        self.room_changed()
 
     def _consider_protecting(self, waiting: Waiting, now_s: float) -> None:
         overdue = self.protected is None and now_s - waiting.since_s >= self.rules.patience_s

@@ -130,6 +130,8 @@ class Dispatcher:
             case "quota":
                 used, quota = queue.usage[team] / WHOLE, self._rules.quotas[team] / WHOLE
                 reason = f"waiting for quota: team {team!r} holds {used:g} of its {quota:g} GPUs"
+                if (claim := queue.claims.get(team)) and claim.job.id != job.id:
+                    reason += f", and {claim.gpu_milli / WHOLE:g} are kept for {claim.job.id}"
             case "held":
                 names = ", ".join(sorted(queue.placer.held))
                 reason = f"waiting for jobs to end on nodes that are held for it: {names}"

@@ -13,6 +13,7 @@ from gpuloom_placement.core.records import TERMS
 from gpuloom_placement.queueing import Rules
 from gpuloom_rpc import errors
 from gpuloom_scheduler.jobs import JobRequest
+from gpuloom_scheduler.journal import MemoryJournal
 from gpuloom_scheduler.teams import read_teams
 from gpuloom_store.database import sqlite_url
 from gpuloom_store.models import POLICY, publish_model
@@ -187,3 +188,48 @@ def test_the_mix_is_learned_again_after_a_restart(store):
     running(cluster, 3, gpu=0.7)
     for each in (cluster, scheduler(node("a", gpus=1), journal=store)):
         assert each._dispatcher.queue.placer.mix.counts[JobRequest(gpu=0.7).demand()] == 3
+
+
+def overdue_for_quota():
+    """A job that needs its team's whole quota, half of which a small job holds."""
+    clock = Clock()
+    cluster = scheduler(node("a", gpus=2), node("b", gpus=1), clock=clock, rules=Rules(quotas={"ml": 2000}))
+    small, large = (cluster.submit(JobRequest(gpu=gpu, team="ml")) for gpu in (1, 2))
+    clock.now += Rules().patience_s
+    return cluster, small, large
+
+
+def test_a_teams_small_jobs_cannot_keep_its_quota_from_a_large_one():
+    cluster, small, large = overdue_for_quota()
+    later = cluster.submit(JobRequest(gpu=1, team="ml"))
+    assert later.reason.endswith(f"holds 1 of its 2 GPUs, and 2 are kept for {large.id}")
+    assert running(cluster, 1, cpu=1, team="ml") == 1
+    cluster.release(small.id)
+    assert states(cluster, large, later) == ["running", "queued"]
+    cluster.release(large.id)
+    assert states(cluster, later) == ["running"]
+
+
+@pytest.mark.parametrize("how", ["cancel", "cordon"])
+def test_no_quota_is_kept_for_a_job_that_cannot_start(how):
+    cluster, _, large = overdue_for_quota()
+    later = cluster.submit(JobRequest(gpu=0.5, team="ml"))
+    assert later.state == "queued"
+    cluster.release(cluster.submit(JobRequest(cpu=1)).id)
+    assert states(cluster, later) == ["queued"]
+    if how == "cancel":
+        cluster.cancel(large.id)
+    else:
+        cluster.cordon("a")
+    assert states(cluster, later) == ["running"]
+
+
+def test_a_lowered_quota_stops_only_gpu_jobs_and_keeps_nothing_for_one_above_it():
+    journal, clock = MemoryJournal(), Clock()
+    before = scheduler(node("a", gpus=4), journal=journal, clock=clock)
+    first, _ = (before.submit(JobRequest(gpu=gpu, team="ml")) for gpu in (2, 4))
+    clock.now += Rules().patience_s
+    cluster = scheduler(node("a", gpus=4), journal=journal, clock=clock, rules=Rules(quotas={"ml": 1000}))
+    assert running(cluster, 1, cpu=1, team="ml") == 1
+    cluster.release(first.id)
+    assert running(cluster, 2, gpu=1, team="ml") == 1
