@@ -140,3 +140,9 @@ def test_offsets_share_a_clock_unless_arrivals_are_drawn(file):
     jobs, faults = read_jobs(file("gpu,arrival", "1,100")), [Fault("a", 150, 160)]
     assert on_replay_clock(faults, jobs) == [Fault("a", 50, 60)]
     assert on_replay_clock(faults, []) == faults
+
+
+def test_a_node_with_more_gpus_than_the_placer_holds_is_named_by_line(file):
+    assert len(read_nodes(file("name,gpu", "a,62"))[0].gpus) == 62
+    with pytest.raises(ValueError, match="line 2: gpu is 63"):
+        read_nodes(file("name,gpu", "a,63"))

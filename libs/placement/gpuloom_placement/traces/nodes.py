@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from gpuloom_placement.cluster import Node
+from gpuloom_placement.core.records import MAX_BITS
 from gpuloom_placement.traces import fields
 from gpuloom_placement.traces.models import declared_gpus
 from gpuloom_tables.reader import read_table
@@ -19,7 +20,6 @@ _FIELDS = {
     "memory": fields.MEMORY,
     "count": Field(("count", "node_count")),
 }
-_MOST_GPUS = 64
 _MOST_COPIES = 1_000_000
 _UNNAMED_MODEL = "GPU"
 
@@ -30,7 +30,7 @@ def read_nodes(path: str | Path) -> list[Node]:
     fields.check_columns(table)
     rows = zip(
         table.texts("name"),
-        table.numbers("gpu", high=_MOST_GPUS, whole=True),
+        table.numbers("gpu", high=MAX_BITS, whole=True),
         table.texts("model"),
         fields.mib(table, "gpu_memory"),
         fields.cpu_milli(table),
