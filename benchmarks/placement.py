@@ -33,7 +33,7 @@ def main() -> None:
     if unknown := set(args.parts) - set(PARTS):
         parser.error(f"there is no part {min(unknown)!r}; choose from {', '.join(PARTS)}")
     for part in args.parts or PARTS:
-        PARTS[part](Traces(args.traces), policies.resolve(args.policy), range(args.seeds))
+        PARTS[part](Traces(args.traces), policies.resolve(args.policy), range(100, 100 + args.seeds))
 
 
 if __name__ == "__main__":

@@ -57,7 +57,7 @@ def _print_times(title: str, names: Sequence[str], measured: Any) -> None:
 
 def high_load(traces: Traces, policy: Policy, seeds: range) -> None:
     nodes, jobs = traces.nodes[::10], _day_long(traces)
-    for load in (0.9, 0.95):
+    for load in (0.9, 0.95, 1.0):
         measured = _compare(
             lambda who, seed, load=load: replay(nodes, jobs, who, load=load, seed=seed), [FGD, policy], seeds
         )
