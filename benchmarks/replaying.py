@@ -49,7 +49,7 @@ def _day_long(traces: Traces) -> list[TraceJob]:
 
 def _print_times(title: str, names: Sequence[str], measured: Any) -> None:
     lines = (
-        [name, f"{own[0]:.0f}", *(f"{x:.3f}" for x in own[1:4])]
+        [name, f"{own[0]:.0f}", *(f"{x:.4f}" for x in own[1:4])]
         for name, own in zip(names, measured.mean(axis=1), strict=True)
     )
     print_table(title, ["Policy", "Completed", "Mean wait h", "Mean completion h", "kWh a job"], lines)
