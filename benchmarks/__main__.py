@@ -10,6 +10,7 @@ from benchmarks.workloads import WORKLOADS
 from gpuloom import _session
 from gpuloom._local import LocalRunner
 from gpuloom_engine.cpu.device import shared_device
+from gpuloom_perf.host import cpu_spec
 
 PARTS = {
     "speed": speed.report,
@@ -31,7 +32,7 @@ def main() -> None:
     workloads = [workload for workload in WORKLOADS if args.only.lower() in workload.name.lower()]
     device = shared_device()
     versions = f"Python {platform.python_version()}, NumPy {np.__version__}"
-    print(f"{device.model}, {device.threads} threads; {versions}")
+    print(f"{cpu_spec().model}, {device.threads} threads; {versions}")
     _session.set_runner(LocalRunner(gpu=False))
     print(f"{args.rows:,} rows, best of {args.rounds}")
     for part in args.parts or PARTS:

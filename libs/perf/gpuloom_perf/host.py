@@ -16,10 +16,15 @@ _SOCKET_GBPS = 150.0
 _VECTOR_BYTES = {"avx512f": 64, "avx": 32}
 
 
+def schedulable_cores() -> int:
+    """The cores that this process may run on."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def cpu_spec(cores: int | None = None) -> DeviceSpec:
     """Describe `cores` cores of this machine; by default, all that this process may use."""
     if cores is None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        cores = schedulable_cores()
     info = _first_processor()
     flags = info.get("flags", "").split()
     vector_bytes = next((size for flag, size in _VECTOR_BYTES.items() if flag in flags), 16)

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import platform
-from contextlib import suppress
-from functools import cache, cached_property
-from pathlib import Path
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -28,14 +25,6 @@ class CpuDevice:
     def __init__(self, threads: int | None = None, machine: Machine | None = None) -> None:
         self.threads = threads or allowed_cores()
         self._machine = machine
-
-    @cached_property
-    def model(self) -> str:
-        with suppress(OSError), Path("/proc/cpuinfo").open() as lines:
-            for line in lines:
-                if line.startswith("model name"):
-                    return " ".join(line.partition(":")[2].split())
-        return f"{platform.machine()} CPU"
 
     def allocate(self, length: int, dtype: np.dtype[Any]) -> NDArray[Any]:
         return memory.allocate(length, dtype)

@@ -9,6 +9,7 @@ from pathlib import Path
 from queue import SimpleQueue
 
 from gpuloom_engine.errors import Cancelled
+from gpuloom_perf.host import schedulable_cores
 
 
 def allowed_cores() -> int:
@@ -17,7 +18,7 @@ def allowed_cores() -> int:
         if not setting.isdecimal() or not 0 < int(setting) <= 4096:
             raise ValueError(f"GPULOOM_THREADS is {setting!r}; it must be a whole number from 1 to 4096")
         return int(setting)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = schedulable_cores()
     with suppress(OSError, ValueError):  # no cgroup, or a quota of "max"
         quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
         cores = min(cores, math.ceil(int(quota) / int(period)))

@@ -2,7 +2,6 @@
 
 import hashlib
 import multiprocessing
-import os
 import random
 import signal
 from collections.abc import Callable, Iterator, Sequence
@@ -13,6 +12,7 @@ from typing import Any
 
 from deap import base, tools
 
+from gpuloom_perf.host import schedulable_cores
 from gpuloom_placement import policies
 from gpuloom_placement.cluster import Node
 from gpuloom_placement.core.records import TERMS
@@ -88,7 +88,7 @@ def evolve(
     unseen = replace(seen, seeds=tuple(range(first + 1, first + 1 + _UNSEEN_SEEDS)))
     terms = _terms_with_effect(seen)
     fingerprint = _fingerprint(seen, settings, start)
-    workers = settings.workers or len(os.sched_getaffinity(0))
+    workers = settings.workers or schedulable_cores()
     random_state = random.getstate()  # DEAP draws from the global generator
     try:
         with _judges((seen, unseen), min(workers, settings.population)) as judge:
