@@ -10,7 +10,7 @@ demo: $(VENV)/.installed
 	$(BIN)/python examples/whole_system.py
 
 test: $(VENV)/.installed-test
-	$(BIN)/pytest --numprocesses auto --dist loadfile -m "not slow"
+	$(BIN)/pytest --numprocesses auto --dist loadfile -m "not slow" $(TESTS)
 
 test-slow: $(VENV)/.installed-test $(VENV)/.installed-adapters
 	$(BIN)/pytest --numprocesses auto --dist loadfile -m slow

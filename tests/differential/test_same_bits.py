@@ -118,7 +118,7 @@ def test_an_expression_equals_a_copy_that_other_code_holds(large):
 def test_a_foreseen_comparison_gets_numpys_bits_unless_it_is_with_a_kernels(large):
     x, y = lazy(X), lazy(Y)
     kept, copy, printed = np.asarray(smooth(gnp, x, y)), smooth(gnp, x, y), smooth(gnp, x, y)
-    boundary.exact(copy), boundary.exact(printed)
+    boundary.exact(False, copy), boundary.exact(False, printed)
     assert (copy == kept).all()
     assert printed.sum() == pytest.approx(kept.sum())
     assert_same(printed, smooth(np, X, Y))

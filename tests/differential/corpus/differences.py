@@ -48,10 +48,16 @@ class Arrays:
 
 class Frames:
     def grouped_sums():
-        """Float sums of frames are compensated in another order than pandas', so their last digits can
-        differ."""
-        frame = pd.DataFrame({"x": np.random.default_rng(0).normal(size=100_000)})
+        """From 2,097,152 rows up, float sums of frames are exact, so their last digits can differ from
+        pandas'. Sums of groups keep pandas' digits if the module goes on to compare, round, cast, rank or
+        sort them."""
+        frame = pd.DataFrame({"x": np.random.default_rng(0).normal(size=2_200_000)})
         return [(frame.x * scale).sum() for scale in range(1, 9)]
+
+    def writes_through_arrays():
+        """A write through `.array` bypasses pandas' copy-on-write. Under pandas it can also change an index
+        that `set_index` made from that column, and which values of a nullable `cumsum` are missing. Here it
+        changes neither."""
 
     def parquet():
         """Damage in a column or a row group of a Parquet file that the script never reads can go

@@ -55,6 +55,8 @@ class Context:
         self.memory_error_handlers = 0
         #: Whether the script can tell a view from an array that owns its memory, as results then must.
         self.results_own_memory = False
+        #: Whether the script will compare, round or sort the result of the expression that is running.
+        self.foresees_discrete_use = False
         #: Held while the graph of pending work changes or is computed.
         self.lock = threading.RLock()
         #: The program that ran last, for `explain`. None if NumPy did the work.

@@ -23,6 +23,7 @@ _HOPED_SAVING = 0.5
 _WAITING_COST = 0.1
 #: A loop may end early and the estimates are rough, so its remaining runs count for half, up to a limit.
 _OUTLOOK_TRUST, _MAX_OUTLOOK = 0.5, 40.0
+_RELEASE_CREDIT_US = 50_000.0
 _MAX_SHAPES = 4096
 _MAX_UNUSED_UPLOADS = 4
 
@@ -147,6 +148,10 @@ class CostModel:
         """
         self._unused_uploads = 0 if is_resident else self._unused_uploads + 1
         return self.always_fuse or self._unused_uploads <= _MAX_UNUSED_UPLOADS
+
+    def note_memory_released(self) -> None:
+        """Keep the running loops instrumented, because code as written would not release what they drop."""
+        self.balance_us += _RELEASE_CREDIT_US
 
     def gain(self, time_us: float) -> None:
         """Account for work that pandas would have done, less our own for it. It may be negative."""

@@ -200,8 +200,15 @@ def note_named(item: Any) -> Any:
     return item
 
 
-def exact(item: Any) -> Any:
+def begin_exact() -> bool:
+    """An expression begins whose result goes to `exact`. Return whether it lies within another."""
+    was_inside, context.foresees_discrete_use = context.foresees_discrete_use, True
+    return was_inside
+
+
+def exact(was_inside: bool, item: Any) -> Any:
     """Return a result that the script will compare, round or the like. A lazy one gets NumPy's functions."""
+    context.foresees_discrete_use = was_inside
     if kind(item) is LAZY_ARRAY:
         arrays().foresee_discrete_use(item)
     return item

@@ -11,6 +11,7 @@ from typing import Any
 
 from gpuloom._script import boundary, loading
 from gpuloom._script.compiler.scopes import Scopes
+from gpuloom._script.hooks.interrupts import keep_interrupts
 from gpuloom._script.hooks.registry import give_hooks
 
 
@@ -49,6 +50,7 @@ class _Transformer:
 def load(shell: Any) -> None:
     if not any(isinstance(each, _Transformer) for each in shell.ast_transformers):
         shell.ast_transformers.append(_Transformer(shell))
+        keep_interrupts()
         shell.events.register("post_execute", boundary.leave)  # widgets and threads run between cells
 
 

@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from queue import SimpleQueue
 
 from gpuloom_compiler.cpu import address_space
@@ -25,12 +26,16 @@ def allowed_cores() -> int:
         if not setting.isdecimal() or not 0 < int(setting) <= 4096:
             raise ValueError(f"GPULOOM_THREADS is {setting!r}; it must be a whole number from 1 to 4096")
         return int(setting)
-    cores = schedulable_cores()
+    return min(schedulable_cores(), _quota_cores())
+
+
+@cache
+def _quota_cores() -> int:
     # There may be no cgroup, or its quota may be "max".
     with suppress(OSError, ValueError), open("/sys/fs/cgroup/cpu.max") as file:
         quota, period = file.read().split()
-        cores = min(cores, math.ceil(int(quota) / int(period)))
-    return cores
+        return math.ceil(int(quota) / int(period))
+    return sys.maxsize
 
 
 class _Job:

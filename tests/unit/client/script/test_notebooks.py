@@ -94,9 +94,7 @@ class TestInJupyter:
     def test_an_interrupt_stops_a_kernel_and_keeps_the_variables(self, cell, kernel):
         assert not cell("x = np.arange(4e6)\nendless = np.sin(x[:, None] * x)")
         code = "print('started', flush=True)\nendless.sum()"
-        # Python reports and drops an interrupt that lands in a finaliser. That output sends another.
-        shown = cell(code, on_output=kernel.interrupt_kernel).splitlines()
-        assert (shown[0], shown[-1]) == ("started", "KeyboardInterrupt")
+        assert cell(code, on_output=kernel.interrupt_kernel) == "started\nKeyboardInterrupt"
         assert cell("del endless\n(x * 2).max()") == "np.float64(7999998.0)"
 
     def test_unloading_leaves_real_arrays(self, cell):

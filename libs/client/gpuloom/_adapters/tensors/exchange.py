@@ -38,7 +38,7 @@ def from_tensor(tensor: Any) -> Any:
         with tf.device("CPU:0"):
             tensor = tf.identity(tensor)
     real = np.from_dlpack(_DlpackExport(tensor))
-    lazy = constant(real)
+    lazy = constant(real, is_numpys=False)
     return lazy if isinstance(lazy, Handle) else real.copy()
 
 

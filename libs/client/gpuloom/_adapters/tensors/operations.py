@@ -112,7 +112,7 @@ def _product(op: Any, a: Any, b: Any) -> Any:
         return a.times(b)
     _require(a.ndim == b.ndim == 2 and b.shape[1] == 1)
     if isinstance(a, Handle) and is_ready(a) and len(b) >= _WIDE and b.dtype.kind == "f":
-        return Columns([constant(peek(a) @ np.asarray(b)[:, 0])])
+        return Columns([constant(peek(a) @ np.asarray(b)[:, 0], is_numpys=False)])
     return Columns([(whole(a) * b[:, 0]).sum(axis=1, dtype=b.dtype)])  # `@` would leave it to BLAS
 
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import gpuloom._array.api.lazy_array  # noqa: F401  (defines the class of lazy arrays)
-from gpuloom._array.graph import limits
+from gpuloom._array.graph import bits, limits
 from gpuloom._array.graph.handle import new_handle
 from gpuloom._array.graph.layout import dense
 from gpuloom._array.graph.storage import Storage
@@ -20,8 +20,11 @@ _calls = 0
 _was_fusing = False
 
 
-def constant(real: Any) -> Any:
-    """A large array as a lazy one, with no copy unless it is strided. A write to that takes a copy first."""
+def constant(real: Any, is_numpys: bool = True) -> Any:
+    """Return a large array as a lazy one, with no copy unless it is strided. A write takes a copy first.
+
+    Unless the array `is_numpys`, nobody expects NumPy's last digits, and so its functions run in kernels.
+    """
     if real.size < context.min_elements or real.dtype not in SCALAR_OF_DTYPE or real.ndim > limits.MAX_RANK:
         return real
     if not (real.flags.forc and real.flags.aligned):
@@ -29,6 +32,8 @@ def constant(real: Any) -> Any:
     flat, axes = real.ravel("K")[:], range(real.ndim)
     value = Value.holding(Vector(flat.dtype, len(flat), flat))
     value.frozen = True
+    if not is_numpys:
+        value.lineage = bits.Lineage(bits.Form.LONG)
     with context.lock:
         return new_handle(Storage(value), dense(real.shape, axes if real.flags.c_contiguous else axes[::-1]))
 

@@ -29,7 +29,7 @@ _JUMPS = (
     r"arg(sort|partition|where|max|min)|(lex|search)sort|unique|histogram|digitize|bincount|isin$|equal|equiv"
     r"|(intersect|union|diff|xor)1d|nonzero|rank|cut$|factorize|mode$|round|heaviside|floor|ceil|trunc|fmod"
     r"|remainder|(^|copy)sign|less|greater|astype|select|piecewise|binned|^u?int\d*$"
-    r"|groupby|value_counts|duplicate|^merge|pivot|crosstab|^query"
+    r"|groupby|value_counts|duplicate|^merge|pivot|crosstab|^query|sort_values|nlargest|nsmallest|idxm"
     r"|^(r?divmod|mod|modf|frexp|fix|rint|any|all|set|Counter)$"
 )
 #: The names of those that choose among elements, which a script often compares with the elements afterwards.

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from functools import cache
 
-from gpuloom._array.graph.bits import Method
+from gpuloom._array.graph.bits import Form, Method
 from gpuloom._array.graph.buffers import reuse
 from gpuloom._array.graph.execution import eager
 from gpuloom._array.graph.execution.estimates import estimate
@@ -47,6 +47,15 @@ def compute(values: Iterable[Value], demanded: bool = False) -> None:
                 batch.append(value)
         needed.clear()  # or it would count as a holder of the inputs, which could then not be reused
         _run(batch, demanded=demanded)
+
+
+def compute_early(value: Value) -> None:
+    """Compute a value before its inputs can change. Functions of it get the same bits as if it had waited."""
+    lineage = value.lineage
+    was_long = lineage.form is Form.LONG and not lineage.is_named
+    compute([value])
+    if was_long:
+        lineage.form, lineage.is_named = Form.LONG, False
 
 
 def compute_into(value: Value, destination: Destination, in_process: bool) -> None:

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from gpuloom._array.graph import bits, limits
 from gpuloom._array.graph.backlog import backlog
 from gpuloom._array.graph.buffers.shared_reads import shared_reads
-from gpuloom._array.graph.evaluation import compute
+from gpuloom._array.graph.evaluation import compute_early
 from gpuloom._array.graph.layout import UNSIZED, Layout, dense
 from gpuloom._array.graph.limits import Unfusable
 from gpuloom._array.graph.storage import Storage, shared_storage_over, storage_over
@@ -204,7 +204,7 @@ def release(view: View) -> Any:
         if context.memory_error_handlers:
             _check_allocation(value)
         if value.is_volatile and not value.is_traced and not context.is_guarded:
-            compute([value])
+            compute_early(value)
         handle = new_handle(Storage(value), layout)
         handle._is_owner, handle._storage.owner_layout = True, layout
         return handle

@@ -1,6 +1,7 @@
 """Elementwise calls, with NumPy's rules for types."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from gpuloom._array.graph import writes
@@ -50,8 +51,9 @@ def inputs_for(op: Elementwise, items: Sequence[Any], at_once: bool = False) -> 
             continue
         _promotion_type(item)
         try:
-            inputs.append(type_.dtype.type(item))
-        except (OverflowError, ValueError):
+            with np.errstate(over="raise") if type_ is Scalar.F32 else nullcontext():  # NumPy should warn
+                inputs.append(type_.dtype.type(item))
+        except (FloatingPointError, OverflowError, ValueError):
             raise Unfusable from None
     return inputs
 

@@ -18,6 +18,8 @@ GROUP_NS, JOIN_NS, SORT_NS = 15.0, 20.0, 60.0
 CALL_US, PLAN_US, COLUMN_US = 60.0, 400.0, 100.0
 #: About what pandas takes for each value that it copies in random order, and for each row of a window.
 SHUFFLE_NS, WINDOW_NS = 25.0, 80.0
+#: About what pandas takes for each row of a rolling window within groups, with the labels that it builds.
+GROUPED_ROLLING_NS = 500.0
 #: About what pandas takes for each row of a function of text.
 TEXT_NS = 80.0
 #: What the report names as the device of a plan's own work.

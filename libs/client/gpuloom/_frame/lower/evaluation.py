@@ -34,6 +34,7 @@ from gpuloom._frame.plan.expressions import (
 )
 
 Key = tuple[Relation, Expr]
+_QUICK_TESTS = frozenset(("isna", "equal", "not_equal"))
 
 
 def fetch(*views: View) -> list[NDArray[Any]]:
@@ -191,6 +192,8 @@ class Evaluation:
                 return self._made(array_of(fetch(self.view(relation, expr))[0], expr.dtype))
             case ArrayInput():
                 return fetch(expr.view)[0]
+            case Call() if (column := self._for_quick_test(relation, expr)) is not None:
+                return calls.apply(expr.function, [column])
             case Call():
                 return calls.apply(expr.function, self.columns(relation, expr.operands))
             case IsIn():
@@ -203,6 +206,13 @@ class Evaluation:
         assert isinstance(expr, Stacked) and isinstance(relation, Concatenated)
         parts = [self.column(*pair) for pair in zip(relation.parts, expr.parts, strict=True)]
         return self._made(calls.stacked(parts))
+
+    def _for_quick_test(self, relation: Relation, call: Call) -> Column | None:
+        """Return the text that a call reads as it is stored, if encoding it would cost more than the call."""
+        if call.name not in _QUICK_TESTS or len(call.operands) != 1:
+            return None
+        stored = self.stored(relation, call.operands[0])
+        return stored and stored.unencoded()
 
     def _with_gaps(self, relation: Relation, expr: Linked) -> Column:
         """Return a column of a side that some rows lack, or would have lacked without a later filter."""

@@ -9,6 +9,7 @@ from gpuloom._frame.lower.kernels.columns import Column, Groups
 from gpuloom._frame.lower.kernels.grouped.moments import EXACT_ROWS
 from gpuloom._frame.plan.expressions import Expr
 from gpuloom._frame.plan.nodes import Identity
+from gpuloom._runtime.context import context
 
 #: A node keeps the group numbers of only its latest groupings, since each takes as much memory as a column.
 _MAX_KEPT = 2
@@ -35,6 +36,12 @@ def _forget(identity: "weakref.ref[Identity]", gone: "weakref.ref[Expr]") -> Non
     for key in [*kept]:
         if any(each is gone for each in key[0]):
             kept.pop(key, None)
+
+
+def foresee_use_of_sums(identity: Identity) -> None:
+    """Give the groups of a node's rows pandas' last digits, if a discrete step will read this result."""
+    if context.foresees_discrete_use and identity.sums_exactly is None:
+        identity.sums_exactly = False
 
 
 def sums_exactly(identity: Identity, rows: int) -> bool:

@@ -22,6 +22,7 @@ from gpuloom._runtime.runner import Vector
 
 #: Text is dictionary-encoded first if at least one in so many of its rows is wanted.
 _ENCODED_SHARE = 8
+_MAX_QUICK_TESTS = 3
 
 
 def frozen_view(array: Array, keeper: object = True) -> View:
@@ -56,6 +57,7 @@ class Stored:
 
     #: Whether `take` has work to do that is worth a thread of its own.
     is_slow = False
+    _quick_tests = 0
 
     def __init__(self, load: Callable[[], Any] | None = None) -> None:
         self._load = load
@@ -120,6 +122,12 @@ class Stored:
         if is_text(self.dtype) and (is_most or "_encoded" in vars(self)):
             column = self._encoded
         return column if positions is None else columns.take(column, positions)
+
+    def unencoded(self) -> Column | None:
+        """Return the whole column for a quick test, or None once such tests would have repaid encoding it."""
+        self._quick_tests += 1
+        is_ready = not self.is_slow and "_encoded" not in vars(self)
+        return self.column if is_ready and self._quick_tests <= _MAX_QUICK_TESTS else None
 
     def part_ends(self) -> list[int]:
         """Return where each part ends that `decode` reads by itself, or none if it is best read whole."""

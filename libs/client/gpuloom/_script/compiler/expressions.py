@@ -157,7 +157,9 @@ class Expressions:
         return self._exact_if_discrete(node, hook(node, "result", self.bare_call(node)))
 
     def _exact_if_discrete(self, node: ast.expr, instrumented: ast.expr) -> ast.expr:
-        return hook(node, "exact", instrumented) if node in self.discrete else instrumented
+        if node not in self.discrete:
+            return instrumented
+        return hook(node, "exact", hook(node, "begin_exact"), instrumented)
 
     def bare_call(self, node: ast.Call) -> ast.expr:
         """Instrument a call whose result may be a tuple with lazy arrays in it."""

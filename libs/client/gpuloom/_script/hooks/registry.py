@@ -57,7 +57,7 @@ def rest() -> Iterable[Any] | None:
 _HOOKS = (
     reach, catching, after_try, expect_parquet, gave_up, rest, call, named_after,
     boundary.adopt, boundary.forget, boundary.hand_over, boundary.interrupt, boundary.leave, boundary.hold,
-    boundary.defer, boundary.exact, boundary.note_named,
+    boundary.defer, boundary.begin_exact, boundary.exact, boundary.note_named,
     boundary.named, boundary.real, boundary.real_items, boundary.result, boundary.suspend, boundary.unpacked,
     operators.binary, operators.identities, operators.in_place, operators.owner, operators.receiver,
     operators.second, operators.store, operators.store_owner, operators.subscript, operators.unary,

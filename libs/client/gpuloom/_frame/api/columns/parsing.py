@@ -34,7 +34,7 @@ def _parse(name: str, parser: Function, arg: Any, **options: Any) -> Any:
             return immediate(rows, name, function, expr)
         return computed_now(rows, name, partial(on_arrays, function), [expr])
 
-    return of_series(arg, change, is_edit=True)
+    return of_series(arg, change, is_edit=name != "to_numeric")
 
 
 def _to_datetime(series: Any, **options: Any) -> Any:

@@ -10,19 +10,21 @@ from gpuloom._frame.lower.stored import series_in_use
 from gpuloom._frame.plan.nodes import Filter
 
 
-def compute_filters_of(item: Any) -> None:
-    """Compute the pending filters of a real object, before its table goes.
+def compute_possible_sharers(item: Any) -> None:
+    """Compute the pending filters and edits of a real object, before its table goes.
 
-    A filter that turns out to keep every row shares the object's memory, and finds it through that table.
+    One that turns out to change nothing shares the object's memory, and finds it through that table.
     """
     if (table := state.cached_table(item)) is not None:
         buffers = {buffer.root for buffer in table.buffers}
         for other in state.objects_with_tables():
-            if state.is_pending(other) and _is_filter_of(buffers, state.pending_table(other)):
+            if state.is_pending(other) and _may_share(buffers, state.pending_table(other)):
                 state.materialise(other)
 
 
-def _is_filter_of(buffers: set[Buffer], table: Table) -> bool:
+def _may_share(buffers: set[Buffer], table: Table) -> bool:
+    if any(own.root.unchanged and own.root.unchanged.buffer() in buffers for own in table.buffers):
+        return True
     node = table.rows.node
     while isinstance(node, Filter):
         node = node.input

@@ -116,7 +116,7 @@ def _release(item: Any, is_needed: bool = False) -> None:
         return
     with context.lock:
         state.materialise(item)
-        readers.compute_filters_of(item)
+        readers.compute_possible_sharers(item)
         state.forget(item)
         if is_shared := is_needed or internals.has_views(item):
             backlog.compute(backlog.frame_readers())

@@ -91,7 +91,19 @@ def objects_with_tables() -> list[Any]:
 def pending_index(item: Any) -> Any:
     """Return the labels of a pending object's rows. They are its own, since they can be renamed in place."""
     with context.lock:
-        return vars(item).setdefault("_index", pending_table(item).rows.index.view())
+        cell = vars(item).setdefault("_index", [])
+        if not cell:
+            cell.append(pending_table(item).rows.index.view())
+        return cell[0]
+
+
+def share_axes(result: Any, frame: Any) -> Any:
+    """Give a new result a frame's own index and columns, as pandas' arithmetic does, and return it."""
+    if isinstance(frame, Lazy) and is_pending(result):
+        is_real = not is_pending(frame)
+        vars(result)["_index"] = [frame.index] if is_real else vars(frame).setdefault("_index", [])  # type: ignore[attr-defined]
+        pending_table(result).names = frame.columns  # type: ignore[attr-defined]
+    return result
 
 
 def materialise(item: Any) -> None:
@@ -104,7 +116,9 @@ def materialise(item: Any) -> None:
             table = pending_table(item).settled()
             real = table.real()
         if "_index" in state:
-            real.index = state.pop("_index")
+            cell = state.pop("_index")  # other objects may hold the same cell
+            cell[:] = cell or [real.index]
+            real.index = cell[0]
         if table.names is not None:
             real.columns, table.names = table.names, table.names.view()
         internals.move_contents(real, item)
@@ -132,7 +146,7 @@ def table_of(item: Any) -> Table:
     state = vars(item)
     if is_pending(item):
         table = pending_table(item)
-        is_renamed = "_index" in state and state["_index"].names != table.rows.index.names
+        is_renamed = any(own.names != table.rows.index.names for own in state.get("_index", ()))
         if not is_renamed and not _is_small(table):
             return table
         materialise(item)
@@ -225,6 +239,7 @@ def release_dropped() -> None:
                 if is_pending(item) and not pending_table(item).is_stored:
                     materialise(item)
             memory.give_back_freed()
+            context.costs.note_memory_released()
 
 
 def _note_drop() -> None:

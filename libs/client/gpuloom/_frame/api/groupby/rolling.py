@@ -25,6 +25,7 @@ from gpuloom._frame.api.groupby.over import over
 from gpuloom._frame.api.groupby.picks import picked, under_keys
 from gpuloom._frame.api.groupby.proxies import Counted, Proxy, method_like
 from gpuloom._frame.api.methods.delegation import or_unfusable
+from gpuloom._frame.lower import costs
 from gpuloom._frame.lower.kernels import windows
 from gpuloom._frame.lower.kernels.columns import Array, Column
 from gpuloom._frame.lower.kernels.grouped.rolling import ascends_within
@@ -141,6 +142,7 @@ def _within_groups(
     times, columns = columns[: spec.is_timed], columns[spec.is_timed :]
     with running(is_evaluation=False), or_unfusable():
         found = [kernel(groups, column, *times) for column in columns]
+    costs.gain(len(groups.codes) * (costs.GROUP_NS + len(columns) * costs.GROUPED_ROLLING_NS))
     if (on := spec.options.get("on")) is not None:
         rows = levels.indexed_by(rows, [spec.times(table)], [on])
     order = found[0][0]

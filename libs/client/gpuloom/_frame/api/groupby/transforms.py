@@ -18,7 +18,7 @@ from gpuloom._frame.api.groupby.selection import Selection
 from gpuloom._frame.api.groupby.tracing import forms as traced
 from gpuloom._frame.api.methods.indexing import like
 from gpuloom._frame.api.methods.measures import is_predictable
-from gpuloom._frame.lower.groups import sums_exactly
+from gpuloom._frame.lower.groups import foresee_use_of_sums, sums_exactly
 from gpuloom._frame.lower.kernels import aggregates, windows
 from gpuloom._frame.lower.kernels.columns import Array, Column, Groups
 from gpuloom._frame.plan.expressions import Expr
@@ -60,7 +60,7 @@ def running_column(
 
 def broadcast_column(rows: Rows, grouping: Grouping, measure: Measure) -> Expr:
     """Return a column in which each row has its group's measure."""
-    identity = rows.node.identity
+    foresee_use_of_sums(identity := rows.node.identity)
 
     def kernel(groups: Groups, *columns: Column) -> Array:
         wanted = columns[0] if columns else None, measure.name, measure.options
@@ -107,7 +107,8 @@ def _over_all_rows(name: str, item: Any, /, *args: Any, **kwargs: Any) -> Any:
     require(table.exprs, args[:1] != (0,), kwargs.get("periods") != 0)  # no shift at all gives a view
     require(item.ndim == 1 or (name != "rank" and all(expr.kind in "fi" for expr in table.exprs)))
     results = [running_column(table.rows, None, column, name, args, kwargs) for column in table.exprs]
-    return like(item, table.edited(results) if name in ("ffill", "bfill") else table.on(table.rows, results))
+    is_idle = name in ("ffill", "bfill") and all(expr.kind in "biu" for expr in table.exprs)
+    return like(item, table.view() if is_idle else table.on(table.rows, results))
 
 
 METHODS: dict[str, Function] = {

@@ -10,7 +10,7 @@ import pandas as pd
 from gpuloom._frame.api.contents.buffers import Buffer
 from gpuloom._frame.api.contents.operands import mask, operand, require
 from gpuloom._frame.api.contents.rows import Rows
-from gpuloom._frame.api.contents.state import Function, Lazy, become, pending, table_of
+from gpuloom._frame.api.contents.state import Function, Lazy, become, pending, share_axes, table_of
 from gpuloom._frame.api.contents.table import Table
 from gpuloom._frame.api.methods import edits, formulas, nullable
 from gpuloom._frame.api.methods.formulas import ARITHMETIC
@@ -49,7 +49,7 @@ def binary(ufunc: np.ufunc, is_reflected: bool, item: Any, other: Any) -> Any:
     pairs = [(second, expr) if is_reflected else (expr, second) for expr in table.exprs]
     require(pairs)
     result = table.on(table.rows, [formulas.operate(table.rows, ufunc, a, b, len(pairs)) for a, b in pairs])
-    return pending(result, _common_name(item, other) if item.ndim == 1 else None)
+    return pending(result, _common_name(item, other)) if item.ndim == 1 else share_axes(pending(result), item)
 
 
 def _in_place(ufunc: np.ufunc, series: Any, other: Any) -> Any:

@@ -11,7 +11,7 @@ from gpuloom._frame.api.contents.rows import Labels, Rows, running
 from gpuloom._frame.api.methods.delegation import or_unfusable, sample_of
 from gpuloom._frame.api.methods.ordering import is_sortable
 from gpuloom._frame.lower import costs
-from gpuloom._frame.lower.groups import sums_exactly
+from gpuloom._frame.lower.groups import foresee_use_of_sums, sums_exactly
 from gpuloom._frame.lower.kernels import aggregates, keys
 from gpuloom._frame.lower.kernels.columns import Groups, decoded
 from gpuloom._frame.plan.expressions import FLOAT64, INT64, Expr, Output, is_text
@@ -34,6 +34,7 @@ def aggregated(
     The caller must know that the keys can be sorted with no error.
     """
     node = Aggregate(rows.node, tuple(by), tuple(measures), sort, dropna, rows.node.identity)
+    foresee_use_of_sums(node.source)
     if rows.known_count is not None:
         sums_exactly(node.source, rows.known_count)
     costs.gain(rows.node.estimate * (len(by) * costs.GROUP_NS + len(measures) * costs.TAKE_NS))

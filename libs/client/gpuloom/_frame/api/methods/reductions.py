@@ -21,6 +21,7 @@ from gpuloom._frame.lower.kernels import keys
 from gpuloom._frame.lower.kernels.columns import Array, decoded, series_of
 from gpuloom._frame.plan.expressions import is_text, walk
 from gpuloom._frame.plan.nodes import Measure
+from gpuloom._frame.plan.scalars import is_present
 
 
 def _reduce(name: str, item: Any, numeric_only: Any, options: dict[str, Any]) -> Any:
@@ -33,13 +34,17 @@ def _reduce(name: str, item: Any, numeric_only: Any, options: dict[str, Any]) ->
         # pandas reduces a frame block by block, and only these dtypes then give what each Series would.
         dtypes = {str(expr.dtype) for expr in table.exprs}
         require(dtypes <= {"int64", "float64"} or dtypes == {"bool"}, table.rows.count > 1)
+    measures = [
+        Measure("sum", (is_present(e),))
+        if name == "count" and e.kind == "s"
+        else Measure(name, (e,), options)
+        for e in table.exprs
+    ]
     with running(len(walk(table.exprs))) as execution:
         rows, mask = execution.masked_rows(table.rows.node, table.exprs)
         execution.read(rows, table.exprs if mask is None else [])
         with or_unfusable():
-            results = aggregates.over_all(
-                execution, rows, mask, [Measure(name, (e,), options) for e in table.exprs]
-            )
+            results = aggregates.over_all(execution, rows, mask, measures)
     costs.gain(rows.length * len(walk(table.exprs)))
     return computed(results[0] if item.ndim == 1 else pd.Series(np.array(results), table.names.view()))
 

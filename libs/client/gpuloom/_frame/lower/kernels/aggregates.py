@@ -187,6 +187,8 @@ class _Aggregator:
             return totals.integer_sums(self.groups, values)
         if (found := self._sums_and_counts(values)) is not None:
             return found[0].copy()
+        if totals.are_small_whole_numbers(values):
+            return totals.integer_sums(self.groups, values).astype(np.float64)
         if not self._has_tiny_groups() or self.missing(values) is not None:
             return None
         if is_ascending(stored(self.groups.codes, self.groups.count)):

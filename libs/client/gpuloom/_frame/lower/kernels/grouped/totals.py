@@ -66,6 +66,20 @@ def adds_exactly(values: NDArray[Any]) -> bool:
     return max(largest) * len(values) <= 1 << 53
 
 
+def are_small_whole_numbers(values: NDArray[np.float64]) -> bool:
+    """Return True if no sum of these floats is rounded, in any order. They are quantities, say.
+
+    Zeros are left out, because the sign of a sum of negative zeros depends on how it is made.
+    """
+    limit = (1 << 53) // len(values)
+
+    def within(rows: slice) -> bool:
+        own = values[rows]
+        return bool((np.rint(own) == own).all() and own.min() > 0 and own.max() <= limit)
+
+    return within(slice(256)) and all(map_items(within, slices(len(values))))
+
+
 def sums_of_few(
     groups: Groups, values: NDArray[np.float64], sizes: NDArray[np.int64], of_larger: Callable[..., Any]
 ) -> Any:
