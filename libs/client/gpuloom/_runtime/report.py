@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpuloom._compat import cpython
-from gpuloom._runtime.line_profile import LineProfile
+from gpuloom._runtime.line_profile import LineProfile, Place
 
 if TYPE_CHECKING:
     from gpuloom._runtime.runner import Measurement, Outcome
@@ -23,6 +23,8 @@ _TOTALS = (
     "start_us",
     "fused_us",
     "replaced_us",
+    "compiled_us",
+    "interpreter_us",
 )
 
 
@@ -36,6 +38,15 @@ def name_of(function: Any) -> str:
     return f"{module}.{name}" if isinstance(module, str) and module != "builtins" else str(name)
 
 
+class LoopVerdict(NamedTuple):
+    last_line: int
+    is_compiled: bool
+    #: What keeps the loop, or part of a compiled one, in the interpreter, as a clause; or else empty.
+    obstacle: str = ""
+    #: Where that is. It may be in a function that the loop calls.
+    obstacle_place: Place | None = None
+
+
 class Report:
     def __init__(self) -> None:
         self.evaluations: list[dict[str, Any]] = []
@@ -46,6 +57,8 @@ class Report:
         self.profile = LineProfile()
         #: The first difference that `--check` found for each file, line and call.
         self.differences: dict[tuple[str, int, str], dict[str, Any]] = {}
+        #: What the loop compiler made of each hot loop or applied function, by its file and first line.
+        self.loops: dict[Place, LoopVerdict] = {}
         #: The files of the script's own modules.
         self.files: set[str] = set()
         #: Why arrays or frames were left unfused altogether, as whole sentences.
@@ -73,6 +86,12 @@ class Report:
     def count_fused(self, wall_s: float) -> None:
         self.totals["fused_us"] += wall_s * 1e6
         self.profile.add_fused(wall_s)
+
+    def count_compiled(self, wall_s: float, replaced_s: float) -> None:
+        """Note a run of a compiled loop, and about how long the interpreter would have taken."""
+        self.totals["compiled_us"] += wall_s * 1e6
+        self.totals["interpreter_us"] += replaced_s * 1e6
+        self.count_fused(wall_s)
 
     def count_fallback(self, name: str) -> None:
         self.fallbacks[name] += 1
