@@ -1,0 +1,1 @@
+"""Scientific programs in plain NumPy, under `python`, `gpuloom run` and numba."""
