@@ -6,13 +6,14 @@ from functools import partial
 from types import TracebackType
 from typing import Any
 
+from gpuloom._array.api import call_sizes
 from gpuloom._array.checking.repeat import checked
 from gpuloom._array.graph.backlog import backlog
 from gpuloom._array.graph.handle import Handle, is_array, is_worth_fusing, unlabelled
 from gpuloom._array.graph.limits import Unfusable
 from gpuloom._array.interop.fallback import fall_back
 from gpuloom._array.interop.gpu_sharing import borrowed, is_gpu_array
-from gpuloom._array.ops import elementwise, reductions, views
+from gpuloom._array.ops import elementwise, reductions, shaping, views
 from gpuloom._compat.cpython import warnings_are_recorded
 from gpuloom._runtime.context import context
 from gpuloom._runtime.report import name_of
@@ -49,7 +50,11 @@ METHODS: dict[str, Function] = {
     "flatten": views.flatten,
     "reshape": views.reshape,
     "transpose": views.transpose,
+    **shaping.METHODS,
 }
+ATTRIBUTES = shaping.ATTRIBUTES
+#: These forms check all their arguments themselves, so their arrays may be real, in lists, or absent.
+_FREE_FORMS: dict[Function, Function] = {**shaping.FUNCTIONS}
 FUNCTIONS: dict[Function, Function] = {
     **{getattr(np, name): function for name, function in _SHARED.items()},
     np.amin: _SHARED["min"],
@@ -76,6 +81,7 @@ FUNCTIONS: dict[Function, Function] = {
     np.ones_like: partial(views.like, np.ones),
     np.empty_like: partial(views.like, np.empty),
     np.full_like: partial(views.like, np.full),
+    **_FREE_FORMS,
 }
 # A script may have replaced one of NumPy's functions before this module was loaded. Its own must be called.
 FUNCTIONS = {real: fused for real, fused in FUNCTIONS.items() if type(real).__name__ in _NUMPYS_OWN_TYPES}
@@ -83,6 +89,8 @@ FUNCTIONS = {real: fused for real, fused in FUNCTIONS.items() if type(real).__na
 _CONVERSIONS = frozenset((np.array, np.asarray, np.asanyarray, np.from_dlpack))
 #: What `record` gives when NumPy must take the call.
 DECLINED = object()
+#: In a longer list, only this many items are looked at for a large array.
+_MAX_LISTED = 64
 _SILENT = frozenset(("ignore", "warn"))
 
 
@@ -140,8 +148,20 @@ def record_method(array: Any, name: str, args: Sequence[Any], kwargs: dict[str, 
     return record(fused, (array, *args), kwargs, getattr(np.ndarray, name))
 
 
+def record_attribute(array: Handle, name: str) -> Any:
+    fused = ATTRIBUTES.get(name)
+    return DECLINED if fused is None else record(fused, (array,), {})
+
+
+def _is_large_call(name: str, args: Sequence[Any]) -> bool:
+    items = (item for arg in args for item in (arg[:_MAX_LISTED] if type(arg) in (list, tuple) else (arg,)))
+    return any(map(is_worth_fusing, items)) or call_sizes.elements(name, args) >= context.min_elements
+
+
 def record_function(function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     fused = FUNCTIONS.get(function)
+    if fused is not None and function in _FREE_FORMS:
+        return record(fused, args, kwargs, function) if _is_large_call(function.__name__, args) else DECLINED
     if function is np.where:
         args = [unlabelled(arg) for arg in args]
     if fused is None or not args or not (is_array(args[0]) or function is np.where):
@@ -159,6 +179,8 @@ def call_function(function: Function, args: Sequence[Any], kwargs: dict[str, Any
 
 
 def record_ufunc(ufunc: np.ufunc, method: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    if method == "outer" and _is_large_call(method, args):
+        return record(partial(shaping.ufunc_outer, ufunc), args, kwargs, ufunc.outer)
     if not any(map(is_worth_fusing, (*args, *kwargs.get("out", ())))):
         return DECLINED
     if method == "reduce" and is_array(args[0]):

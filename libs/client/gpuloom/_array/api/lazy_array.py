@@ -121,11 +121,22 @@ class LazyArray(Handle):
 
     @property
     def real(self) -> Any:
-        return self
+        return self._attribute("real") if self.dtype.kind == "c" else self
 
     @real.setter
     def real(self, values: Any) -> None:
-        self[...] = values
+        if self.dtype.kind == "c":
+            expose(self).real = made_real(values)
+        else:
+            self[...] = values
+
+    @property
+    def imag(self) -> Any:
+        return self._attribute("imag")
+
+    @imag.setter
+    def imag(self, values: Any) -> None:
+        expose(self).imag = made_real(values)
 
     @property
     def flat(self) -> Any:
@@ -185,6 +196,11 @@ class LazyArray(Handle):
         self._storage.pinned |= name == "ctypes"  # nothing tells when a bare address is no longer used
         if name == "base" and self._is_owner:
             return None
+        return self._attribute(name)
+
+    def _attribute(self, name: str) -> Any:
+        if (result := dispatch.record_attribute(self, name)) is not DECLINED:
+            return result
         crossing = Crossing([self])
         return crossing.wrap(getattr(crossing.unwrap(self), name))
 

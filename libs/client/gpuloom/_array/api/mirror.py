@@ -74,7 +74,16 @@ class _Ufunc:
 
     def __getattr__(self, name: str) -> Any:
         found = getattr(self.__wrapped__, name)
-        return (lambda *args, **kwargs: adopt(found(*args, **kwargs))) if callable(found) else found
+        return functools.partial(self._call_method, name) if callable(found) else found
+
+    def _call_method(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        if name == "outer" and all(type(arg) is np.ndarray for arg in args):  # the result may be large
+            result = (
+                dispatch.record_ufunc(self.__wrapped__, name, args, {}) if not kwargs else dispatch.DECLINED
+            )
+            if result is not dispatch.DECLINED:
+                return result
+        return adopt(getattr(self.__wrapped__, name)(*args, **kwargs))
 
     def __eq__(self, other: object) -> bool:
         return self.__wrapped__ is getattr(other, "__wrapped__", other)

@@ -17,6 +17,7 @@ from gpuloom._array.handle_slots import HandleSlots
 from gpuloom._array.interop.fallback import note_library_call
 from gpuloom._runtime.context import context
 from gpuloom._runtime.report import name_of
+from gpuloom._script.hooks.operators import Recorded
 from gpuloom_compiler import unpatched as np
 
 __all__ = ["forget", "has_storage", "identity", "lift", "make_room", "note_library_call", "real", "settle"]
@@ -49,8 +50,8 @@ def operate(name: str, *operands: Any, out: Any = None) -> Any:
     return None if result is DECLINED else result
 
 
-def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    """Record a call of NumPy's. Return its result, or None if it must be made as it was written."""
+def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Recorded | None:
+    """Record a call of NumPy's. Return what gives its result, or None if it must be made as written."""
     if function is abs:
         function = np.absolute
     elif str(type(function).__module__).startswith("gpuloom.") or _is_mirrored(function):
@@ -74,12 +75,15 @@ def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         result = dispatch.record_function(function, list(map(_lifted, args)), kwargs)
     else:
         return None
-    return None if result is DECLINED else result
+    return None if result is DECLINED else Recorded(result)
 
 
 def set_item(array: LazyArray, key: Any, value: Any) -> bool:
     """Do `array[key] = value` and return True, unless it must raise or warn from the script's own frame."""
-    if value.dtype.kind == "c" if is_array(value) else isinstance(value, complex | np.complexfloating):
+    is_complex = (
+        value.dtype.kind == "c" if is_array(value) else isinstance(value, complex | np.complexfloating)
+    )
+    if is_complex and array.dtype.kind != "c":
         return False
     context.guarded_thread = get_ident()
     try:
@@ -100,6 +104,13 @@ def _lifted(item: Any) -> Any:
 
 def has_fused_method(name: str) -> bool:
     return name in dispatch.METHODS and name != "fill"
+
+
+def takes_attribute(name: str) -> bool:
+    """Return True if a lazy array should answer for this attribute, which may record work."""
+    if name in dispatch.ATTRIBUTES:
+        context.guarded_thread = get_ident()
+    return name in dispatch.ATTRIBUTES
 
 
 def note_named(array: Handle) -> None:

@@ -11,6 +11,7 @@ from threading import get_ident
 from types import BuiltinFunctionType, FunctionType, MethodType, UnionType
 from typing import Any
 
+from gpuloom._array.api import call_sizes
 from gpuloom._compat import cpython
 from gpuloom._runtime.context import context
 from gpuloom._runtime.cost_model import CALL_US
@@ -27,7 +28,6 @@ from gpuloom._script.boundary import (
     is_large,
     kind,
 )
-from gpuloom._script.hooks.operators import Recorded
 from gpuloom._script.hooks.signals import deferring
 from gpuloom._script.hooks.sites import sites
 
@@ -76,12 +76,13 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Call:
     has_arrays = is_large(receiver) or any(map(is_large, given))
     package = _package(underlying, receiver)
     has_frames = package == "numpy" and any(kind(each) is LAZY_FRAME for each in given)
-    is_deferred = has_arrays and boundary.is_deferred_call(function)
+    is_bulk = has_arrays or (package == "numpy" and _has_many_elements(function, receiver, args))
+    is_deferred = is_bulk and boundary.is_deferred_call(function)
     if is_deferred:
         is_deferred = not boundary.may_record(function.__name__, [receiver, *given])
-    may_record = (has_arrays or has_frames) and not context.defers_arrays
+    may_record = (is_bulk or has_frames) and not context.defers_arrays
     if may_record and (recorded := arrays().call(function, args, kwargs)) is not None:
-        return Recorded(recorded)
+        return recorded  # type: ignore[no-any-return]
     is_reader = id(function) in _READERS and (len(given) == 1 or function.__name__ in ("print", "format"))
     if is_reader and all(kind(each) in (INERT, ARRAY, LAZY_ARRAY) for each in given):
         return partial(function, *map(boundary.refreshed, args), **kwargs)
@@ -121,6 +122,16 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Call:
     if is_fallback and not _is_users_class(function):
         context.count_fallback(_name(function))
     return prepared
+
+
+def _has_many_elements(function: Any, receiver: Any, args: Sequence[Any]) -> bool:
+    """Return True for a call of NumPy's that has large arrays in a list, or makes one from small ones."""
+    name = getattr(function, "__name__", "")
+    if name not in call_sizes.RULES or kind(receiver) is ARRAY:
+        return False
+    if name == "select" and args and type(args[0]) is list and LAZY_FRAME in map(kind, args[0]):
+        return True
+    return call_sizes.elements(name, args) >= context.min_elements
 
 
 def _may_allocate(function: Any, package: str) -> bool:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from itertools import zip_longest
 from typing import Any
 
+from gpuloom._array.api import call_sizes
 from gpuloom._array.graph import bits, limits
 from gpuloom._array.handle_slots import HandleSlots
 from gpuloom._runtime.context import context
@@ -20,11 +21,29 @@ from gpuloom._script.syntax import OPERATORS
 #: NumPy's functions and methods that compute something, and that have a fused form. Ufuncs come on top.
 FUSED_NAMES = frozenset((
     "sum", "prod", "mean", "var", "std", "min", "max", "amin", "amax", "argmin", "argmax", "all", "any",
-    "count_nonzero", "norm", "clip", "round", "around", "where", "astype", "abs",
+    "count_nonzero", "norm", "clip", "round", "around", "where", "astype", "abs", "nansum", "nanprod",
+    "nanmean", "nanvar", "nanstd", "average",
 ))  # fmt: skip
+#: The calls whose fused forms have NumPy's bits at any size, with about NumPy's time for each element.
+EXACT_CALLS_US = {
+    **dict.fromkeys((
+        "roll", "pad", "concatenate", "concat", "stack", "vstack", "hstack", "dstack", "column_stack",
+        "append", "repeat", "tile", "diff", "outer", "kron", "conj", "conjugate", "nanmin", "nanmax",
+        "nonzero", "flatnonzero", "bincount", "take", "compress",
+    ), 1e-3),
+    **dict.fromkeys((
+        "gradient", "angle", "cumsum", "cumprod", "nancumsum", "nancumprod", "accumulate", "take_along_axis",
+        "select", "isclose", "allclose", "polyval", "einsum", "nanargmin", "nanargmax", "at", "argwhere",
+    ), 4e-3),
+    **dict.fromkeys((
+        "sort", "argsort", "median", "percentile", "quantile", "nanmedian", "nanpercentile", "nanquantile",
+        "histogram",
+    ), 10e-3),
+    **dict.fromkeys(("searchsorted", "digitize", "interp"), 30e-3),
+}  # fmt: skip
 #: About what NumPy takes for each element in an operator or a reduction, and in a function such as `exp`.
 _PASS_US, _FUNCTION_US = 1e-3, 5e-3
-_FUSED_TYPE_CODES = "?bBhHiIlLfd"
+_FUSED_TYPE_CODES = "?bBhHiIlLfdFD"
 
 
 class DeferredArray(HandleSlots):
@@ -104,7 +123,8 @@ def is_fused_call(function: Any) -> bool:
     if "ufunc" in (type(function).__name__, type(receiver).__name__):
         return True
     is_numpys = function is abs or type(function).__module__ == "numpy" or boundary.is_large(receiver)
-    return is_numpys and getattr(function, "__name__", "") in FUSED_NAMES
+    name = getattr(function, "__name__", "") if is_numpys else ""
+    return name in FUSED_NAMES or name in EXACT_CALLS_US
 
 
 def repays_loading(name: str, operands: Sequence[Any]) -> bool:
@@ -114,11 +134,16 @@ def repays_loading(name: str, operands: Sequence[Any]) -> bool:
     with context.lock:
         arrays = [each._real if type(each) is DeferredArray else each for each in operands]
     shapes = [each.shape[::-1] for each in arrays if boundary.kind(each) is boundary.ARRAY]
-    elements = math.prod(map(max, zip_longest(*shapes, fillvalue=1)))
-    if elements >= bits.LARGE:  # its bits may be a kernel's, and must not depend on when it runs
-        return True
-    is_cheap = name != "pow" and (name in FUSED_NAMES or name in OPERATORS.values())
-    if context.costs.should_load_front_end(elements * (_PASS_US if is_cheap else _FUNCTION_US)):
+    if name in EXACT_CALLS_US:
+        args = [each for each in arrays if each is not None and type(each).__name__ != "ufunc"]
+        library_us = max(call_sizes.elements(name, args), *map(math.prod, shapes), 0) * EXACT_CALLS_US[name]
+    else:
+        elements = math.prod(map(max, zip_longest(*shapes, fillvalue=1)))
+        if elements >= bits.LARGE:  # its bits may be a kernel's, and must not depend on when it runs
+            return True
+        is_cheap = name != "pow" and (name in FUSED_NAMES or name in OPERATORS.values())
+        library_us = elements * (_PASS_US if is_cheap else _FUNCTION_US)
+    if context.costs.should_load_front_end(library_us):
         return True
     context.count_unfused(1)
     return False
@@ -133,9 +158,8 @@ def _never(*_: Any) -> bool:
     return False
 
 
-is_pending = has_fused_method = compute_together = note_named = note_library_call = foresee_discrete_use = (
-    _never
-)
+is_pending = has_fused_method = takes_attribute = compute_together = _never
+note_named = note_library_call = foresee_discrete_use = _never
 
 
 def __getattr__(name: str) -> Any:

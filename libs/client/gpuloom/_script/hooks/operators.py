@@ -189,7 +189,7 @@ def update_with(value: Any, container: Any) -> Any:
 def owner(item: Any, name: str) -> Any:
     """Return the object whose attribute is about to be read."""
     if kind(item) is LAZY_ARRAY:
-        return lift(item) if name in _LAZY_ATTRIBUTES else real(item)
+        return lift(item) if name in _LAZY_ATTRIBUTES or arrays().takes_attribute(name) else real(item)
     return receiver(item, name)
 
 
