@@ -18,6 +18,7 @@ DEPENDENCIES = PYPROJECT["project"]["dependencies"]
 EXTRAS = PYPROJECT["project"]["optional-dependencies"]
 #: Modules that only an extra provides.
 OPTIONAL = {
+    "IPython",
     "cuda",
     "cupy",
     "cupy_backends",
@@ -60,8 +61,8 @@ def undeclared(modules, requirements):
     }
 
 
-def test_a_bare_install_is_exactly_the_four_services_and_the_simulator():
-    assert set(DEPENDENCIES) == {each for name in [*SERVICES, "simulator"] for each in group(name)}
+def test_a_bare_install_is_exactly_the_four_services_the_simulator_and_the_profile():
+    assert set(DEPENDENCIES) == {each for name in [*SERVICES, "simulator", "profile"] for each in group(name)}
 
 
 def test_a_bare_install_has_all_that_the_code_imports(graph):

@@ -11,11 +11,13 @@ def report(evaluations, count=None, fallbacks=None, lines=(), replaced_us=900_00
     totals = {"evaluations": count, "operations": 30 * count, "kernels": count, "unfused_operations": 0}
     totals |= {"measured_us": 3000.0 * count, "compile_us": 41_000.0}
     totals |= {"wall_us": 2e6, "fused_us": 100_000.0, "replaced_us": replaced_us}
+    totals |= {"compiled_us": 0.0, "interpreter_us": 0.0}
     return {
         "evaluations": evaluations,
         "totals": totals,
         "fallbacks": fallbacks or {},
         "lines": lines,
+        "loops": [],
         "notes": [],
     }
 

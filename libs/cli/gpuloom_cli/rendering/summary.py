@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+from gpuloom._runtime.report import NOTABLE_SHARE, verdict
 from gpuloom_cli.rendering.text import counted, duration, printable
 
 _MAX_FALLBACKS, _MAX_DEVICES, _MAX_DIFFERENCES = 5, 4, 20
 _MAX_LINES, _MAX_SOURCE_CHARS = 5, 56
-#: A line is listed only if it took this share of the run. A smaller saving does not count as help.
-_NOTABLE_SHARE = 0.05
+_MAX_OBSTACLES = 3
 _INDENT = " " * 13
 
 Figures = Mapping[str, Any]
@@ -20,7 +20,11 @@ Figures = Mapping[str, Any]
 
 def summarise(report: Figures, checked: bool = False) -> list[str]:
     totals = report["totals"]
-    lines = [_verdict(totals), *(f"  {printable(note)}" for note in report["notes"])]
+    has_compiled_loop = any(loop["is_compiled"] for loop in report["loops"])
+    lines = [
+        f"gpuloom: {verdict(totals, has_compiled_loop)}",
+        *(f"  {printable(note)}" for note in report["notes"]),
+    ]
     lines += _labelled("lines", _slow_lines(report["lines"], totals["wall_us"]))
     if totals["evaluations"]:
         lines.append(
@@ -28,6 +32,7 @@ def summarise(report: Figures, checked: bool = False) -> list[str]:
             f"{counted(totals['kernels'], 'kernel')} in {counted(totals['evaluations'], 'evaluation')}; "
             f"{duration(totals['measured_us'])} running, {duration(totals['compile_us'])} compiling"
         )
+    lines += _labelled("loops", _loops(report))
     lines += _devices(report["evaluations"], totals["evaluations"])
     if unfused := totals["unfused_operations"]:
         lines.append(
@@ -38,16 +43,26 @@ def summarise(report: Figures, checked: bool = False) -> list[str]:
     return lines + (_check(totals["checked"], report["differences"]) if checked else [])
 
 
-def _verdict(totals: Figures) -> str:
-    wall_us, fused_us = totals["wall_us"], totals["fused_us"]
-    run = f"this {duration(wall_us)} run"
-    if not totals["evaluations"]:
-        return f"gpuloom: did not help; nothing was fused in {run}"
-    share = f"{min(fused_us / wall_us, 1):.0%} of {run} was fused work"
-    saved_us = totals["replaced_us"] - fused_us
-    if saved_us < _NOTABLE_SHARE * wall_us:
-        return f"gpuloom: did not help; {share}, which saved next to nothing"
-    return f"gpuloom: {share}, which saved an estimated {duration(saved_us)}"
+def _loops(report: Figures) -> list[str]:
+    """Return what compiled loops gained, and what kept the costliest others in the interpreter."""
+    loops, totals = report["loops"], report["totals"]
+    if not loops:
+        return []
+    compiled = sum(loop["is_compiled"] for loop in loops)
+    line = f"{compiled:,} of {counted(len(loops), 'hot loop')} compiled"
+    if compiled:
+        line += f"; {duration(totals['compiled_us'])} in place of about {duration(totals['interpreter_us'])}"
+    times_us = {(each["file"], each["line"]): each["time_us"] for each in report["lines"]}
+    held_back = [loop for loop in loops if loop["obstacle"]]
+    held_back.sort(key=lambda loop: -times_us.get((loop["file"], loop["line"]), 0))
+    return [line, *map(_obstacle, held_back[:_MAX_OBSTACLES])]
+
+
+def _obstacle(loop: Figures) -> str:
+    where = loop["obstacle_place"]
+    at = f" ({_place(where)})" if where and _place(where) != _place(loop) else ""
+    outcome = "partly compiled" if loop["is_compiled"] else "not compiled"
+    return f"{_place(loop)} was {outcome}: {printable(loop['obstacle'])}{at}"
 
 
 def _labelled(label: str, lines: Sequence[str]) -> list[str]:
@@ -59,10 +74,10 @@ def _slow_lines(lines: Sequence[Figures], wall_us: float) -> list[str]:
     shown = []
     for line in lines[:_MAX_LINES]:
         time_us, fused_us = line["time_us"], line["fused_us"]
-        if time_us - fused_us >= _NOTABLE_SHARE * wall_us:
+        if time_us - fused_us >= NOTABLE_SHARE * wall_us:
             source = printable(linecache.getline(line["file"], line["line"]).strip())
             source = source if len(source) <= _MAX_SOURCE_CHARS else f"{source[: _MAX_SOURCE_CHARS - 3]}..."
-            fused = f" ({duration(fused_us)} of it fused)" if fused_us >= _NOTABLE_SHARE * time_us else ""
+            fused = f" ({duration(fused_us)} of it fused)" if fused_us >= NOTABLE_SHARE * time_us else ""
             shown.append(f"{time_us / wall_us:3.0%}  {duration(time_us)} at {_place(line)}: {source}{fused}")
     return shown
 

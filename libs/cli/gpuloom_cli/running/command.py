@@ -23,6 +23,7 @@ except ValueError as error:
 from gpuloom._runtime.report import Report
 from gpuloom._script.main import run_module, run_script
 from gpuloom_cli.rendering.summary import summarise
+from gpuloom_cli.rendering.text import printable
 
 if TYPE_CHECKING:
     from gpuloom._runtime.runner import Runner
@@ -56,12 +57,29 @@ class _Run:
         if self._cluster is not None:
             _check_cluster(self._cluster)
         if self._report_path:  # a bad path must fail before the script's work, and not after it
-            _write_report(self._report_path, "")
+            _write("report", self._report_path, "")
         self._report = context.report = Report()
+        self._profile_path = options.profile and os.path.abspath(options.profile)
+        self._title = options.command[0]
+        if self._profile_path:
+            _write("profile", self._profile_path, "")
+            self._start_profile(None if options.is_module else os.path.abspath(options.command[0]))
         context.is_checking, context.make_runner = options.check, self._make_runner
         context.defers_arrays = not (options.check or self._cluster or context.costs.always_fuse)
         context.check_python()
         self._report.totals["start_us"] = (time.perf_counter() - self._started) * 1e6
+
+    def _start_profile(self, script: str | None) -> None:
+        from gpuloom._profile.recorder import Recorder
+        from gpuloom_cli.running.termination import before_termination
+
+        self._recorder = Recorder(self._report, script)
+        before_termination(self.finish)
+
+    def _profile_page(self) -> str:
+        from gpuloom._profile.page import render
+
+        return render(self._title, self._report, self._recorder)
 
     def _make_runner(self) -> "Runner":
         if self._cluster is not None:
@@ -85,6 +103,7 @@ class _Run:
         if os.getpid() != self._pid:
             return
         report = self._report
+        report.profile.stop()
         if (close := getattr(context.active_runner, "close", None)) is not None:
             close()
         if report.measurements:
@@ -100,9 +119,15 @@ class _Run:
         lines = summarise(figures, checked=context.is_checking)
         try:
             if self._report_path:
-                _write_report(self._report_path, _as_json(figures))
+                _write("report", self._report_path, _as_json(figures))
         except InvalidArgumentError as error:
             lines.append(f"gpuloom: {error}")
+        try:
+            if self._profile_path:
+                _write("profile", self._profile_path, self._profile_page())
+                lines.append(f"  profile    {printable(self._profile_path)}")
+        except (InvalidArgumentError, ImportError, MemoryError) as error:
+            lines.append(f"gpuloom: the profile was not written: {error}")
         _print_last(lines)
 
 
@@ -139,12 +164,12 @@ def _as_json(figures: dict[str, Any]) -> str:
     return json.dumps(figures, indent=2) + "\n"
 
 
-def _write_report(path: str, text: str) -> None:
+def _write(what: str, path: str, text: str) -> None:
     try:
-        with open(path, "w", encoding="utf-8") as file:
+        with open(path, "w", encoding="utf-8", errors="replace") as file:
             file.write(text)
     except OSError as error:
-        raise InvalidArgumentError(f"cannot write the report to {path}: {error.strerror}") from None
+        raise InvalidArgumentError(f"cannot write the {what} to {path}: {error.strerror}") from None
 
 
 def _print_last(lines: Sequence[str]) -> None:

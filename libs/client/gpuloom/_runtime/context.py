@@ -110,7 +110,7 @@ class Context:
     def count_unfused(self, operations: int) -> None:
         """Note operations that could have been fused, but would not have repaid it."""
         if self.report is not None:
-            self.report.totals["unfused_operations"] += operations
+            self.report.count_unfused(operations)
 
     def after_fork(self) -> None:
         """A child computes in its own process. It keeps its parent's runner, so as never to close it."""

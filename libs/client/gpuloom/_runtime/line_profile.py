@@ -90,6 +90,17 @@ class LineProfile:
             self._frames[-1].line.fused_s += seconds
             self._fused_s += seconds
 
+    def note_evaluation(self, is_fused: bool, compile_s: float = 0.0) -> None:
+        """Array work has been computed. Only the profile for `--profile` follows this."""
+
+    def note_compiled(self, seconds: float) -> None:
+        """A compiled loop has run. Only the profile for `--profile` follows this."""
+
+    def stop(self) -> None:
+        """Give the running statement its time, and later time to no line."""
+        self._charge()
+        self._frames = [_Frame(self._root.callees, self._root)]
+
     def by_line(self) -> dict[Place, LineTimes]:
         """Return each line's times so far, summed over its callers."""
         totals: dict[Place, LineTimes] = {}

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpuloom._compat import cpython
 from gpuloom._runtime.line_profile import LineProfile, Place
+from gpuloom_formats.phrases import duration
 
 if TYPE_CHECKING:
     from gpuloom._runtime.runner import Measurement, Outcome
 
 MAX_LISTED_EVALUATIONS = 10_000
+#: A line is listed only if it took this share of the run. A smaller saving does not count as help.
+NOTABLE_SHARE = 0.05
 _MAX_LISTED_LINES = 100
 _SUMMED = ("operations", "kernels", "measured_us", "compile_us")
 _TOTALS = (
@@ -36,6 +40,24 @@ def name_of(function: Any) -> str:
     name = getattr(function, "__qualname__", None) or getattr(function, "__name__", type(function).__name__)
     module = getattr(function, "__module__", None)
     return f"{module}.{name}" if isinstance(module, str) and module != "builtins" else str(name)
+
+
+def saved_us(totals: Mapping[str, float]) -> float:
+    """Return the estimated saving. `fused_us` includes the time of compiled loops."""
+    return totals["replaced_us"] + totals["interpreter_us"] - totals["fused_us"]
+
+
+def verdict(totals: Mapping[str, float], has_compiled_loop: bool) -> str:
+    """Return the clause that says whether gpuloom helped."""
+    wall_us = totals["wall_us"]
+    run = f"this {duration(wall_us)} run"
+    kinds = ["fused work"] * bool(totals["evaluations"]) + ["compiled loops"] * has_compiled_loop
+    if not kinds:
+        return f"did not help; nothing was fused in {run}"
+    share = f"{min(totals['fused_us'] / wall_us, 1):.0%} of {run} was {' and '.join(kinds)}"
+    if saved_us(totals) < NOTABLE_SHARE * wall_us:
+        return f"did not help; {share}, which saved next to nothing"
+    return f"{share}, which saved an estimated {duration(saved_us(totals))}"
 
 
 class LoopVerdict(NamedTuple):
@@ -78,6 +100,7 @@ class Report:
         for name in _SUMMED:
             self.totals[name] += entry[name]
         self.count_fused(wall_s)
+        self.profile.note_evaluation(True, outcome.compile_us / 1e6)
         if len(self.evaluations) < MAX_LISTED_EVALUATIONS:
             self.evaluations.append(entry)
             if outcome.measurement is not None:
@@ -92,6 +115,11 @@ class Report:
         self.totals["compiled_us"] += wall_s * 1e6
         self.totals["interpreter_us"] += replaced_s * 1e6
         self.count_fused(wall_s)
+        self.profile.note_compiled(wall_s)
+
+    def count_unfused(self, operations: int) -> None:
+        self.totals["unfused_operations"] += operations
+        self.profile.note_evaluation(False)
 
     def count_fallback(self, name: str) -> None:
         self.fallbacks[name] += 1
@@ -123,7 +151,20 @@ class Report:
                 {"file": file, "line": line, "time_us": times.total_s * 1e6, "fused_us": times.fused_s * 1e6}
                 for (file, line), times in lines[:_MAX_LISTED_LINES]
             ],
+            "loops": [_loop_json(place, loop) for place, loop in sorted(self.loops.items())],
             "differences": list(self.differences.values()),
             "notes": self.notes,
             "totals": self.totals,
         }
+
+
+def _loop_json(place: Place, loop: LoopVerdict) -> dict[str, Any]:
+    where = loop.obstacle_place
+    return {
+        "file": place[0],
+        "line": place[1],
+        "last_line": loop.last_line,
+        "is_compiled": loop.is_compiled,
+        "obstacle": loop.obstacle or None,
+        "obstacle_place": where and {"file": where[0], "line": where[1]},
+    }

@@ -1,0 +1,13 @@
+"""Writes counts and lengths of time for people to read."""
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def duration(time_us: float) -> str:
+    for unit, size_us in (("s", 1e6), ("ms", 1e3)):
+        if time_us >= size_us:
+            amount = time_us / size_us
+            return f"{amount:,.{2 if amount < 10 else 1 if amount < 100 else 0}f} {unit}"
+    return f"{time_us:.0f} us"
