@@ -43,7 +43,7 @@ _FOR_CALLS = {
         "BLAS runs this in compiled code already. It is faster on `float32`, if that precision will do."
     ),
     ("inv",): "To solve a system, `np.linalg.solve(a, b)` does less work than `inv(a) @ b`.",
-    ("roll",): "It copies the array. Slices such as `a[1:]` and `a[:-1]` copy nothing, and they fuse.",
+    ("roll",): "`roll` copies the array. Slices such as `a[1:]` and `a[:-1]` copy nothing, and they fuse.",
     ("tolist",): "Keep the values in the array. Work on a list cannot fuse.",
     ("apply_along_axis",): "It calls Python for each row. Use calls on the whole array, with `axis=`.",
     (

@@ -82,7 +82,7 @@ def _has_fused_form(function: Any, accessor: Any) -> bool:
     is_bound = _class_name(getattr(function, "__self__", None)) == "numpy.ndarray"
     if is_bound or type(function).__name__ == "method_descriptor":
         return function.__name__ in dispatch.METHODS
-    return type(function).__name__ == "ufunc" or any(function is each for each in dispatch.FUNCTIONS)
+    return type(function).__name__ == "ufunc" or dispatch.has_fused_form(function)
 
 
 def operands_named(frame: FrameType, names: Iterable[str]) -> Operands | None:

@@ -115,7 +115,8 @@ def _works_in_bulk(facts: Facts) -> bool:
 def _as_written(facts: Facts, run: Run) -> Iterator[Finding]:
     """Explain a loop or call whose time is in bulk work on other lines, which no compiler would shorten."""
     bulk = {place: time_s for place, time_s in facts.parts.items() if _works_in_bulk(run.facts[place])}
-    if sum(bulk.values()) > max(facts.time_s / 2, _SHORT_S) and not facts.work.compiled_loop_s:
+    is_mostly_bulk = sum(bulk.values()) > max(facts.whole_s / 2, _SHORT_S)
+    if is_mostly_bulk and not facts.work.compiled_loop_s:
         costliest = run.facts[max(bulk, key=bulk.__getitem__)]
         # Two functions may call each other, so the inner line's own parts are left out.
         inner = findings_of(replace(costliest, parts=defaultdict(float)), run)[0]
@@ -301,7 +302,8 @@ def _lazy_work(facts: Facts, rest_s: float) -> Iterator[Finding]:
             change = "Nothing. A process compiles each kernel once, so a longer run gains more."
         yield Finding(Engine.FUSED, why, change, fused_s + (0 if is_numpys else rest_s))
     if work.unfused:
-        text = f"NumPy ran {counted(work.unfused, 'operation')}, which would not have repaid a compile."
+        reason = "a compile would not have paid, or the result needed NumPy's own digits"
+        text = f"NumPy ran {counted(work.unfused, 'operation')}: {reason}."
         why = (text, *(() if work.fused else (*later, *earlier)))
     elif ran_unfused:
         why = ("It needs a result, so NumPy ran the work of ", *_lines(work.computed_for), " here.")
@@ -325,6 +327,8 @@ def _plain(facts: Facts) -> Finding:
         operands = None
     if "sleep" in calls or "input" in calls:
         text, change = "The script waits here.", "Wait less. Nothing is being computed."
+    elif callee.startswith("importlib."):
+        text, change = "A library loads more modules here.", "Nothing. It is paid once in each process."
     elif operands is not None and operands.size < context.min_elements:
         kind, unit = ("frame or Series", "row") if operands.has_frame else ("array", "element")
         size = counted(operands.size, unit)

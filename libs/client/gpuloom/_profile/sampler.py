@@ -54,11 +54,13 @@ class Sampler:
         frame: FrameType | None = sys._current_frames().get(self._thread)
         innermost, callee = frame, ""
         while frame is not None and frame.f_code.co_filename not in self._files:
-            module = frame.f_globals.get("__name__")
+            module, name = frame.f_globals.get("__name__"), frame.f_code.co_qualname
             if type(module) is str and module.startswith("gpuloom"):
+                if name == "reach":  # the line has begun, but is not yet the owner of the time
+                    return None
                 callee = ""
-            elif type(module) is str and module in sys.modules and frame.f_code.co_name != "<module>":
-                callee = f"{module}:{frame.f_code.co_qualname}"
+            elif type(module) is str and module in sys.modules and "<" not in name and name != "__getattr__":
+                callee = f"{module}:{name}"
             frame = frame.f_back
         if frame is None or (owner := self._owner()) is None:
             return None
