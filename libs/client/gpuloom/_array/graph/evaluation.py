@@ -4,7 +4,9 @@ The steps that must have NumPy's bits (see `bits.py`) come first. What remains g
 or in NumPy, so the cost model chooses between those.
 """
 
+import math
 import time
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from functools import cache
@@ -13,10 +15,11 @@ from gpuloom._array.graph.bits import Form, Method
 from gpuloom._array.graph.buffers import reuse
 from gpuloom._array.graph.execution import eager
 from gpuloom._array.graph.execution.estimates import estimate
+from gpuloom._array.graph.execution.inlining import Inlining
 from gpuloom._array.graph.execution.library_stages import next_stage
 from gpuloom._array.graph.execution.translation import describe, program_of
-from gpuloom._array.graph.layout import dense
-from gpuloom._array.graph.operations import Elementwise, Reduction
+from gpuloom._array.graph.layout import Layout, dense
+from gpuloom._array.graph.operations import Assembly, Elementwise, Reduction
 from gpuloom._array.graph.values import Operand, Value, pending_behind, refuse_traced
 from gpuloom._runtime.context import context
 from gpuloom._runtime.runner import Argument, Destination, Outcome, Vector
@@ -29,6 +32,8 @@ from gpuloom_compiler.runtime.errors import CompilerUnavailable
 
 #: One program takes on at most this many operations, unless a single value needs more.
 _BATCH_OPERATIONS = 256
+#: A kernel chooses among at most this many pieces of an assembled array, and in rows of at least this length.
+_MAX_FUSED_PIECES, _MIN_FUSED_ROW = 9, 16
 
 
 def compute(values: Iterable[Value], demanded: bool = False) -> None:
@@ -167,10 +172,17 @@ def _run_pass(
     memory.pool.is_enabled = not context.results_own_memory
     fuses = False
     if not by_library:
-        form, args = describe(outputs, pending)
+        inlining = Inlining(outputs, pending)
+        if (assembled := _next_to_assemble(pending, outputs, inlining)) is not None:
+            del pending, outputs, inputs, inlining  # they would keep intermediate values alive
+            _assemble(assembled)
+            _run_pass(roots, destination, in_process, demanded)
+            return
+        outputs += [value for value in inlining.stored if value.owner() is not None and value not in outputs]
+        form, args = describe(outputs, inlining)
         demanded |= any(value.lineage.needs_kernel for value in pending)
         must = (demanded and context.costs.can_compile) or not eager.can_compute(pending, destination)
-        fuses = context.costs.should_fuse(form, *estimate(pending, outputs), must=must)
+        fuses = context.costs.should_fuse(form, *estimate(pending, outputs, inlining), must=must)
     if not fuses:  # NumPy would have kept whatever has a name
         outputs = list(dict.fromkeys(outputs + [value for value in pending if value.owner() is not None]))
     spare = inputs.spare(outputs)
@@ -190,6 +202,54 @@ def _run_pass(
         for value, result in zip(outputs, results, strict=True):
             if result is not None:
                 value.resolve(result)
+
+
+def _next_to_assemble(pending: list[Value], outputs: list[Value], inlining: Inlining) -> Value | None:
+    """Return an assembled array that is better filled piece by piece than by choosing for each element."""
+    if context.costs.always_fuse:
+        return None
+    for value in pending:
+        if value.step is not None and value.step.boxes:
+            is_awkward = any(
+                len(loop.op.tests) > _MAX_FUSED_PIECES
+                or (len(loop.op.tests) > 1 and loop.domain[-1] < _MIN_FUSED_ROW)
+                for loop in inlining.loops[value]
+                if type(loop.op) is Assembly
+            )
+            is_stored = value in outputs or value in inlining.stored
+            if (is_awkward or is_stored) and eager.can_compute(pending, None) and not has_other_devices():
+                return value
+    return None
+
+
+def _assemble(value: Value) -> None:
+    """Compute an assembled array. A pending piece that shares no work with another goes straight to its place."""
+    step = value.step
+    assert step is not None
+    started, strides = time.perf_counter(), dense(step.domain).strides
+    uses = Counter(each for source in step.sources for each in pending_behind([source]))
+    direct = {
+        at
+        for at, (piece, box) in enumerate(zip(step.operands, step.boxes, strict=True))
+        if type(piece) is Operand
+        and piece.value.owner() is None
+        and context.min_elements <= math.prod(box.shape) == piece.value.likely_length
+        and max((uses[each] for each in pending_behind([piece.value])), default=0) == 1
+    }
+    del uses
+    _run([o.value for at, o in enumerate(step.operands) if type(o) is Operand and at not in direct])
+    vector = Vector(value.dtype, step.iterations, memory.allocate(step.iterations, value.dtype)[:])
+    for at, (piece, box) in enumerate(zip(step.operands, step.boxes, strict=True)):
+        offset = sum(first * stride for first, stride in zip(box.corner, strides, strict=True))
+        if at in direct and type(piece) is Operand:
+            axes = [axis for axis, extent in enumerate(box.shape) if extent > 1]
+            place, read = (Layout(0, box.shape, each).permuted(axes) for each in (strides, piece.strides))
+            copy = Value.pending(_copy(step.op.output), place.shape, [piece._replace(strides=read.strides)])
+            _run([copy], Destination(vector, offset, place.shape, place.strides), in_process=True)
+        else:
+            eager.copy(piece, Destination(vector, offset, box.shape, strides))
+    _count_eager([value], False, time.perf_counter() - started)
+    value.resolve(vector)
 
 
 def _must_stay_in_process(pending: list[Value]) -> bool:

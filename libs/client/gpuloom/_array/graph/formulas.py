@@ -20,6 +20,9 @@ _FUNCTION_US, _FAST_FUNCTION_US = 10e-3, 4e-3
 _FAST_FUNCTIONS = frozenset((Op.EXP, Op.EXP2, Op.LOG, Op.LOG2, Op.LOG10))
 #: A read at a position that depends on data costs about this much.
 _RANDOM_READ_US = 8e-3
+#: What a kernel spends on a division or the like, and on a function, in simple operations.
+_SLOW_WEIGHT, _FUNCTION_WEIGHT = 10, 50
+_SLOW = frozenset((Op.DIV, Op.SQRT, Op.FLOORDIV, Op.MOD, Op.FMOD))
 #: The results of these jump as a float operand changes smoothly.
 _JUMPS = COMPARISONS | {
     Op.FLOOR, Op.CEIL, Op.TRUNC, Op.RINT, Op.FLOORDIV, Op.MOD, Op.FMOD, Op.COPYSIGN, Op.BITCAST,
@@ -48,6 +51,20 @@ def function_times_us(formula: Callable[..., Node], inputs: Sequence[Scalar]) ->
         / (3 if node.type is Scalar.F32 else 1)
         for node in functions
     ]
+
+
+def weight(formula: Callable[..., Node], inputs: Sequence[Scalar]) -> int:
+    """Return about how many simple operations a kernel spends on one element."""
+    if (element := _element(formula, _params(inputs))) is None:
+        return _SLOW_WEIGHT
+    ops = [node.op for node in walk([element]) if node.args]
+    return sum(_FUNCTION_WEIGHT if op in TRANSCENDENTAL else _SLOW_WEIGHT if op in _SLOW else 1 for op in ops)
+
+
+def is_local(formula: Callable[..., Node], inputs: Sequence[Scalar]) -> bool:
+    """Return True if the formula uses neither whole vectors nor its position in the loop."""
+    element = _element(formula, _params(inputs))
+    return element is not None and not element.axes
 
 
 def has_functions(formula: Callable[..., Node], inputs: Sequence[Scalar]) -> bool:

@@ -14,6 +14,7 @@ from functools import cache, cached_property
 from typing import Any
 
 from gpuloom._array.graph import formulas
+from gpuloom._array.graph.windows import Box
 from gpuloom_compiler import unpatched as np
 from gpuloom_compiler.ir import build
 from gpuloom_compiler.ir.nodes import Node
@@ -96,6 +97,15 @@ class Elementwise(Record, eq=False):
             self.rounds_differently or formulas.has_functions(self.formula, self.inputs)
         )
 
+    @cached_property
+    def is_local(self) -> bool:
+        """Whether an element depends on nothing but its operands' elements, so that any loop can compute it."""
+        return formulas.is_local(self.formula, self.inputs)
+
+    @cached_property
+    def weight(self) -> int:
+        return formulas.weight(self.formula, self.inputs)
+
     @property
     def is_arithmetic(self) -> bool:
         return self.name in _ARITHMETIC
@@ -107,6 +117,50 @@ class Elementwise(Record, eq=False):
     @cached_property
     def _steps(self) -> list[formulas.Step] | None:
         return formulas.numpy_steps(self.formula, self.inputs)
+
+
+class Assembly(Record, eq=False):
+    """Fills each box of its result from one operand, as `concatenate`, `roll` and `pad` do.
+
+    The boxes belong to the step. A loop reads every piece that it can meet, and chooses among them: after the
+    pieces come positions, and the first piece whose positions are all at least zero is chosen.
+    """
+
+    output: Scalar
+    #: The number of positions for each piece.
+    tests: tuple[int, ...]
+    name = "assemble"
+    has_eager = is_local = True
+    functions, weight = 0, 4
+
+    @property
+    def inputs(self) -> tuple[Scalar, ...]:
+        return (self.output,) * len(self.tests) + (Scalar.I64,) * sum(self.tests)
+
+    def lower(self, extents: Sequence[Node], elements: Sequence[Node]) -> Node:
+        *pieces, element = elements[: len(self.tests)]
+        positions = list(elements[len(self.tests) :])
+        for piece, count in reversed(list(zip(pieces, self.tests, strict=False))):
+            outside = build.ZERO
+            for _ in range(count):
+                outside = build.apply(Op.OR, outside, positions.pop())
+            element = build.select(build.apply(Op.LT, outside, build.ZERO), element, piece)
+        return build.collect(extents, element) if extents else element
+
+    def eager(
+        self, arrays: Sequence[Array], domain: tuple[int, ...], spare: Array = None, boxes: Sequence[Box] = ()
+    ) -> Array:
+        """Each array has the shape of its box, or is a scalar."""
+        result = np.empty(domain, self.output.dtype) if spare is None else spare
+        for array, box in zip(arrays, boxes, strict=True):
+            result[tuple([slice(first, first + n) for first, n in zip(*box, strict=True)])] = array
+        return result
+
+    def cost(self, iterations: int, reads: Sequence[Scalar]) -> float:
+        return _pass_us(iterations, [self.output], self.output)
+
+
+assembly = cache(Assembly)
 
 
 class Filter(Record, eq=False):
@@ -207,12 +261,14 @@ class WholeVector(Record, eq=False):
         return _pass_us(iterations, reads, self.output) + iterations * _WHOLE_VECTOR_US
 
 
-ArrayOp = Elementwise | Filter | Reduction | WholeVector
+ArrayOp = Elementwise | Assembly | Filter | Reduction | WholeVector
 
 
 @cache
 def is_discrete(op: ArrayOp, operands: tuple[Scalar | Vec, ...]) -> bool:
     """Return True if the last digit of a float operand of these types can flip the operation's result."""
+    if type(op) is Assembly:
+        return False
     elements = [build.param(at, type_) for at, type_ in enumerate(operands)]
     for at, type_ in enumerate(op.inputs):
         if isinstance(operands[at], Scalar):

@@ -1,14 +1,17 @@
-"""Records maps, filters and folds over views."""
+"""Records maps, assemblies, filters and folds over views."""
 
 from collections.abc import Sequence
 from functools import cache, lru_cache
-from itertools import zip_longest
+from itertools import chain, zip_longest
+from typing import NamedTuple
 
+from gpuloom._array.graph.backlog import backlog
 from gpuloom._array.graph.evaluation import compute
 from gpuloom._array.graph.layout import UNSIZED, Layout, dense, memory_order
-from gpuloom._array.graph.limits import Unfusable
-from gpuloom._array.graph.operations import ArrayOp, Elementwise, Filter, Reduction
-from gpuloom._array.graph.values import Operand, Value, View, axes_read, note_operands
+from gpuloom._array.graph.limits import MAX_RANK, Unfusable
+from gpuloom._array.graph.operations import ArrayOp, Elementwise, Filter, Reduction, assembly
+from gpuloom._array.graph.values import Operand, Value, View, axes_read, can_inline, note_operands, pending_behind
+from gpuloom._array.graph.windows import Box, Line, split_axes, split_strides, window_on
 from gpuloom_compiler import unpatched as np
 from gpuloom_compiler.ir.types import SCALAR_OF_DTYPE, Fold, Scalar
 
@@ -52,19 +55,94 @@ def record(
     shape: tuple[int, ...],
     order: Sequence[int],
     selection: object = None,
+    may_split: bool = False,
 ) -> Value:
-    """Record a loop over `shape`, whose axes nest in `order`, with the inputs broadcast to it."""
+    """Record a loop over `shape`, whose axes nest in `order`, with the inputs broadcast to it.
+
+    If it `may_split` axes, the value can have more of them than `shape`, with its elements in the same order.
+    """
     layouts = tuple([item.layout for item in inputs if type(item) is View])
     domain, all_strides = _loop_over(layouts, shape, tuple(order))
     strides = iter(all_strides)
     operands = [
         Operand(i.value, i.layout.offset, next(strides)) if isinstance(i, View) else i for i in inputs
     ]
-    for operand in operands:
-        if type(operand) is Operand and operand.value.vector is None and axes_read(operand, domain) is None:
+    for at in range(len(operands)):
+        if _can_fuse(operands[at], domain):
+            continue
+        if may_split and type(op) is Elementwise and op.is_local and (split := _split(operands, at, domain)):
+            domain, operands = split
+        else:
             note_operands(op, operands)
-            compute([operand.value])  # a slice or reshape of pending work cannot be fused with it
+            compute([operands[at].value])  # type: ignore[union-attr]
     return Value.pending(op, domain, operands, selection)
+
+
+def _can_fuse(operand: Operand | np.generic, domain: tuple[int, ...]) -> bool:
+    """Return False for pending work that a loop can read only once it is stored."""
+    if type(operand) is not Operand or operand.value.step is None or axes_read(operand, domain) is not None:
+        return True
+    value = operand.value
+    return can_inline(value) and window_on(value.shape, Line(*operand[1:]), domain) is not None
+
+
+def _split(
+    operands: list[Operand | np.generic], at: int, domain: tuple[int, ...]
+) -> tuple[tuple[int, ...], list[Operand | np.generic]] | None:
+    """Return the same loop with more axes, if it can then fuse with an operand that a reshape has flattened."""
+    flattened = operands[at]
+    assert type(flattened) is Operand
+    parts = split_axes(flattened.value.shape, flattened.strides, domain)
+    finer = tuple(chain.from_iterable(parts))
+    split = [o._replace(strides=split_strides(o.strides, parts)) if type(o) is Operand else o for o in operands]
+    fits = len(finer) <= MAX_RANK and all(_can_fuse(each, finer) for each in split[: at + 1])
+    return (finer, split) if fits else None
+
+
+class Piece(NamedTuple):
+    """A part of an assembled array, with that array's axes. A view has the box's shape, or broadcasts to it."""
+
+    box: Box
+    source: Input
+
+
+def assemble(type_: Scalar, pieces: Sequence[Piece], shape: tuple[int, ...], order: Sequence[int]) -> View:
+    """Record an array whose axes nest in `order`. The pieces cover it, and do not overlap."""
+    axes = [axis for axis in order if shape[axis] != 1]
+    pieces = [piece for piece in pieces if 0 not in piece.box.shape]
+    if 0 in shape or not 0 < len(axes) <= len(shape) <= MAX_RANK:
+        raise Unfusable
+    boxes = tuple([Box(*[tuple([part[axis] for axis in axes]) for part in box]) for box, _ in pieces])
+    operands: list[Operand | np.generic] = []
+    for box, source in pieces:
+        if isinstance(source, View):
+            strides = source.layout.broadcast_strides(box.shape)
+            operands.append(Operand(source.value, source.layout.offset, tuple([strides[a] for a in axes])))
+        else:
+            operands.append(source)
+    due = [
+        operand.value
+        for operand, box in zip(operands, boxes, strict=True)
+        if type(operand) is Operand and (not _can_fuse(operand, box.shape) or _is_stencil(operand.value))
+    ]
+    backlog.compute(value for value in due if not value.is_traced)
+    domain = tuple([shape[axis] for axis in axes])
+    value = Value.pending(assembly(type_, (0,) * len(pieces)), domain, operands, boxes=boxes)
+    return View(value, dense(shape, order))
+
+
+def _is_stencil(value: Value) -> bool:
+    """Return True for pending arithmetic on an assembled array, such as the last time step of a simulation.
+
+    Computing it before it is shifted again gives every step the same graph, and so the same kernel.
+    """
+    moved: set[Value] = set()
+    for each in pending_behind([value]) if value.step is not None else ():
+        if each.step is not None and each.step.boxes:
+            moved.add(each)
+        elif not moved.isdisjoint(each.sources):
+            return True
+    return False
 
 
 def common_selection(views: Sequence[View]) -> object:
@@ -92,7 +170,7 @@ def map_(op: Elementwise, inputs: Sequence[Input], c_order: bool = False) -> Vie
         compute(view.value for view in views if view.layout is UNSIZED)
         return map_(op, [sized(item) if type(item) is View else item for item in inputs], c_order)
     result, order = _arrangement(tuple([view.layout for view in views]), c_order)
-    return View(record(op, inputs, result.shape, order), result)
+    return View(record(op, inputs, result.shape, order, may_split=True), result)
 
 
 @lru_cache(maxsize=1024)

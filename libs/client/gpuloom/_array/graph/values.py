@@ -12,12 +12,14 @@ from gpuloom._array.graph import bits
 from gpuloom._array.graph.layout import UNSIZED, Layout
 from gpuloom._array.graph.operations import (
     ArrayOp,
+    Assembly,
     Elementwise,
     Filter,
     Reduction,
     casts_like_numpy,
     is_discrete,
 )
+from gpuloom._array.graph.windows import Box
 from gpuloom._runtime.context import context
 from gpuloom._runtime.runner import Vector
 from gpuloom_compiler import unpatched as np
@@ -48,7 +50,7 @@ class View(NamedTuple):
 def refuse_traced() -> NoReturn:
     raise TypeError(
         "inside iterate, an array that depends on the state has no values yet: it cannot be printed, tested "
-        "with `if`, written to in part, sliced after arithmetic, or given to a function that does not fuse"
+        "with `if`, written to in part, or given to a function that does not fuse"
     )
 
 
@@ -73,6 +75,8 @@ class Step(NamedTuple):
     iterations: int
     #: About what NumPy would take for this one operation.
     library_us: float
+    #: For an assembly, the part of the domain that each operand fills. Its offset is at that box's corner.
+    boxes: tuple[Box, ...] = ()
 
 
 class Value:
@@ -117,6 +121,7 @@ class Value:
         operands: Iterable[Operand | Whole | np.generic],
         selection: object = None,
         shape: tuple[int, ...] | None = None,
+        boxes: tuple[Box, ...] = (),
     ) -> Value:
         """Record one step. Only a `WholeVector` operation needs to be told its result's `shape`."""
         operands = tuple(operands)
@@ -127,7 +132,7 @@ class Value:
         iterations = max(s.likely_length for s in sources) if domain == UNSIZED.shape else math.prod(domain)
         library_us = op.cost(iterations, [SCALAR_OF_DTYPE[source.dtype] for source in sources])
         context.costs.note_recorded(library_us)
-        step = Step(op, domain, operands, sources, shape, selection, iterations, library_us)
+        step = Step(op, domain, operands, sources, shape, selection, iterations, library_us, boxes)
         value = cls(op.output.dtype, None, step)
         value.operations = 1
         for source in sources:
@@ -191,6 +196,8 @@ def _lineage(step: Step) -> bits.Lineage:
     lineage = bits.of_exact_step(sources, type(op) is Elementwise and op.is_arithmetic)
     if type(op) is Filter:
         lineage.form = sources[0].form
+    elif type(op) is Assembly and all(source.form is bits.Form.DATA for source in sources):
+        lineage.form = bits.Form.DATA
     elif type(op) is Elementwise and op.has_eager:
         if op.needs_ufunc or (op.output.kind in "iu" and not _casts_like_numpy(step)):
             lineage.own = bits.BY_LIBRARY
@@ -240,6 +247,14 @@ def behind(roots: Iterable[Value]) -> list[Value]:
 
 def pending_behind(roots: Iterable[Value]) -> list[Value]:
     return [value for value in behind(roots) if value.step is not None]
+
+
+def can_inline(value: Value) -> bool:
+    """Return True for a pending value of which a loop can compute any part, without computing the rest."""
+    step = value.step
+    if step is None or step.domain == UNSIZED.shape or not isinstance(step.op, Elementwise | Assembly):
+        return False
+    return step.op.is_local and not any(type(operand) is Whole for operand in step.operands)
 
 
 def axes_read(operand: Operand, domain: tuple[int, ...]) -> tuple[int | None, ...] | None:

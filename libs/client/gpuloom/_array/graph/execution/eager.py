@@ -7,7 +7,7 @@ from typing import Any
 from gpuloom._array.graph.buffers import reuse
 from gpuloom._array.graph.execution import blocks
 from gpuloom._array.graph.layout import UNSIZED
-from gpuloom._array.graph.operations import Elementwise, Reduction, expanded
+from gpuloom._array.graph.operations import Assembly, Elementwise, Reduction, expanded
 from gpuloom._array.graph.values import Operand, Value
 from gpuloom._runtime.runner import Destination, Vector
 from gpuloom_compiler import unpatched as np
@@ -59,6 +59,13 @@ def compute(
     return results
 
 
+def copy(source: Any, destination: Destination) -> None:
+    """Write a scalar, or an operand that is stored, into part of a vector."""
+    if type(source) is Operand:
+        source = _view(_elements(source.value, {}), source.offset, destination.shape, source.strides)
+    _view(destination.vector.fetch(), *destination[1:])[...] = source
+
+
 def _compute_run(
     run: list[Value], stored: list[Value], flat: dict[Value, Any], spent: set[Value], target: Any
 ) -> dict[Value, Any]:
@@ -102,6 +109,14 @@ def _compute(value: Value, flat: dict[Value, Any], spent: set[Value]) -> Any:
     assert value.step is not None
     op, domain, operands = value.step[:3]
     sources = {source: _elements(source, flat) for source in value.sources}
+    if type(op) is Assembly:
+        pieces = [
+            _view(sources[each.value], each.offset, box.shape, each.strides) if type(each) is Operand else each
+            for each, box in zip(operands, value.step.boxes, strict=True)
+        ]
+        result = memory.allocate(math.prod(domain), value.dtype)
+        op.eager(pieces, domain, result.reshape(domain), value.step.boxes)
+        return result
     casts_as_it_reads = type(op) is Reduction and op.is_plain
     if domain == UNSIZED.shape:
         domain = next((len(sources[o.value]),) for o in operands if type(o) is Operand and o.strides[0])
@@ -116,7 +131,7 @@ def _compute(value: Value, flat: dict[Value, Any], spent: set[Value]) -> Any:
         view = _view(sources[operand.value], operand.offset, shape, operand.strides)
         arrays.append(view if casts_as_it_reads else view.astype(type_.dtype, copy=False))
         is_like_result = (view.shape, view.dtype) == (domain, value.dtype) and view.flags.c_contiguous
-        if operand.value in spent and is_like_result:
+        if operand.value in spent and is_like_result and view.size == len(sources[operand.value]):
             spare = view
     is_total = type(op) is Reduction and op.is_rounded and op.fold is Fold.ADD and op.axes == len(domain)
     if is_total and value.lineage.own is None:
