@@ -75,6 +75,13 @@ class _Generator:
         self.loaded: dict[tuple[int, str], Value] = {}
         self.writers: list[direct.Writer | partition_code.Writer] = []
         self.split = compaction.split(kernel)
+        #: The stream of each range that counts up from lane to lane.
+        self.counters = {
+            step.name: step.attr
+            for loop in kernel.loops
+            for step in loop.steps
+            if step.op is Op.RANGE and schedule.access[step.attr] is Access.NEXT and self.split is None
+        }
         self.queue = None if self.split is None else compaction.Queue(f, schedule.lanes[0], f.features)
         self.inline = sum(loop.transcendentals for loop in kernel.loops) <= MAX_INLINED_CALLS
         self.streaming = f.compare("ne", self.word(_STREAMING), 0)
@@ -381,7 +388,7 @@ class _Generator:
     def compute(self, step: Step, cursors: Cursors, lanes: int) -> Value:
         f = self.f
         if step.op in RANDOM_READS:
-            return self.random_read(step, lanes)
+            return self.random_read(step, cursors, lanes)
         args = [f.splat(self.values[name], lanes) for name in step.args]
         match step.op:
             case Op.BITCAST:
@@ -406,13 +413,19 @@ class _Generator:
                 return f.emit(args[0].elem, lanes, call + " alwaysinline" * self.inline)
         return operate(f, step.op, self.types[step.args[0]], *args)
 
-    def random_read(self, step: Step, lanes: int) -> Value:
+    def random_read(self, step: Step, cursors: Cursors, lanes: int) -> Value:
         f, args = self.f, [self.values[name] for name in step.args]
         if step.op is Op.FIND:
             return random_reads.find(f, args, lanes)
         first, second = (f.splat(arg, lanes) for arg in args[2:])
         if step.op is Op.WORD:
             return random_reads.word(f, args[0], args[1], first, second)
+        if (stream := self.counters.get(step.args[2])) is not None and self.values[
+            step.args[2]
+        ].lanes == lanes:
+            return random_reads.consecutive_lookup(
+                f, step.type, args[0], args[1], cursors[stream], first, second
+            )
         return random_reads.lookup(f, step.type, args[0], args[1], first, second)
 
     def storing(self, stream: int) -> Consumer:

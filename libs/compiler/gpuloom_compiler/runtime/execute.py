@@ -13,6 +13,7 @@ from gpuloom_compiler.ir.ops import MAX_AXES, Op
 from gpuloom_compiler.ir.types import SCALAR_OF_DTYPE, Appender, Vec
 from gpuloom_compiler.lowering.kernel import Kernel, Loop, Sink, Step, Stream
 from gpuloom_compiler.lowering.plan import HostStep, Iteration, Launch, Plan, VectorStep, held
+from gpuloom_compiler.runtime.banding import bands_for, launch_banded
 from gpuloom_compiler.runtime.device import Call, Device
 from gpuloom_compiler.runtime.errors import Cancelled
 from gpuloom_compiler.runtime.geometry import Geometry, measure, row_major
@@ -144,6 +145,8 @@ class _Run:
         if into and self.can_write_directly(into, launch, extents[0], buffers, offsets, strides):
             targets = {slot: into for _, slot in dense if slot == self.plan.outputs[0]}
             self.written = bool(targets)
+        elif into and self.write_in_bands(into, launch, extents, buffers, offsets, strides):
+            return
         spare, taken = self.spare_after(launch) if dense else [], []
         for sink, slot in dense if spare else ():
             wanted = (math.prod(extents[0]), sink.builder.elem.dtype)
@@ -172,6 +175,44 @@ class _Run:
             slots[slot] = held(value)
         self.execution.kernel_us.append(returned.kernel_us)
         self.execution.compile_us += returned.compile_us
+
+    def write_in_bands(
+        self,
+        into: Target,
+        launch: Launch,
+        extents: tuple[tuple[int, ...], ...],
+        buffers: Sequence[Any],
+        offsets: Sequence[int],
+        strides: Sequence[tuple[int, ...]],
+    ) -> bool:
+        """Run a map that reads its own target at other places, in bands. Return False if it cannot."""
+        kernel, array = launch.kernel, into.array
+        scalars = [self.slots[slot] for slot in launch.scalars]
+        is_map = extents == (into.shape,) and len(kernel.streams) == kernel.reads + 1
+        if not (is_map and isinstance(array, np.ndarray) and launch.results == self.plan.outputs):
+            return False
+        if any(getattr(each, "ndim", 0) and self.overlaps(each, array) for each in scalars):
+            return False
+        own = [at for at, buffer in enumerate(buffers) if buffer is not None and self.overlaps(buffer, array)]
+        start = self.device.address(array), array.dtype
+        if not own or any((self.device.address(buffers[at]), buffers[at].dtype) != start for at in own):
+            return False
+        geometry = measure(kernel, extents, (*strides, into.strides))
+        _check_bounds(geometry, [*buffers, array], [*offsets, into.offset])
+        size = array.itemsize
+        place = np.ndarray(
+            into.shape, array.dtype, array, into.offset * size, [s * size for s in into.strides]
+        )
+        bands = bands_for(place, [(offsets[at] - into.offset, strides[at]) for at in own])
+        if bands is None:
+            return False
+        scalars = [self.device.address(x) if getattr(x, "ndim", 0) else x for x in scalars]
+        call = Call(kernel, None, geometry, scalars, buffers, offsets, self.cancelled)
+        returned = launch_banded(self.device, call, strides, place, bands)
+        self.execution.kernel_us.append(returned.kernel_us)
+        self.execution.compile_us += returned.compile_us
+        self.written = True
+        return True
 
     def spare_after(self, launch: Launch) -> list[Any]:
         """Return the spare buffers that no step after this launch reads."""

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 import gpuloom
 import gpuloom.numpy as gnp
 from gpuloom._array.graph.execution.estimates import estimate
+from gpuloom._array.graph.execution.inlining import Inlining
 from gpuloom._runtime import gpu_arrays, local_runner
 from gpuloom._runtime.context import context
 from gpuloom_compiler.cuda import discovery
@@ -65,7 +66,7 @@ def test_a_step_that_gains_nothing_on_the_cpu_still_gains_where_a_gpu_holds_its_
     def share_of_numpys_time(array):
         doubled = array * 2
         value = doubled._storage.value
-        costs = estimate([value], [value])
+        costs = estimate([value], [value], Inlining([value], [value]))
         return costs.kernel_us / costs.library_us
 
     [resident] = gpuloom.evaluate(lazy(DATA) + 1)

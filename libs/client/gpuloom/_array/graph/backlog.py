@@ -49,6 +49,11 @@ class Backlog:
         if len(self._storages) > limits.MAX_PENDING_ARRAYS:
             compute(itertools.islice(self._values(), len(self._storages) // 2))
 
+    def discard(self, storage: Owner) -> None:
+        """Let a pending array's inputs be written without computing it first. Nothing may use it later."""
+        self._storages.pop(storage, None)
+        self._overdue.discard(storage)
+
     def cut_long_chains(self) -> None:
         """Compute the overdue arrays. This waits for a gap between operations, when inputs can be reused."""
         while self._overdue:

@@ -223,7 +223,7 @@ def _next_to_assemble(pending: list[Value], outputs: list[Value], inlining: Inli
 
 
 def _assemble(value: Value) -> None:
-    """Compute an assembled array. A pending piece that shares no work with another goes straight to its place."""
+    """Compute an assembled array. A pending piece that shares no work goes straight to its place."""
     step = value.step
     assert step is not None
     started, strides = time.perf_counter(), dense(step.domain).strides

@@ -49,13 +49,25 @@ class Layout(NamedTuple):
         return True
 
     def reshaped(self, shape: Sequence[int]) -> Layout:
-        """The same elements in C order. One extent may be -1."""
+        """The same elements in C order. One extent may be -1. Raises Unfusable if that takes a copy."""
         size, known = self.size, math.prod(n for n in shape if n != -1)
         if known > 0 and list(shape).count(-1) == 1:
             shape = [size // known if n == -1 else n for n in shape]
-        if min(shape, default=1) < 1 or math.prod(shape) != size or not self.is_c_contiguous:
+        if min(shape, default=1) < 1 or math.prod(shape) != size:
             raise Unfusable
-        return dense(tuple(shape))._replace(offset=self.offset)
+        if self.is_c_contiguous:
+            return dense(tuple(shape))._replace(offset=self.offset)
+        axes = [axis for axis in zip(self.shape, self.strides, strict=True) if axis[0] != 1]
+        (left, stride), strides = axes.pop(), []
+        for extent in reversed(shape):
+            while left % extent:  # the new axis runs on into the next old one
+                outer, outer_stride = axes.pop()
+                if left > 1 and outer_stride != left * stride:
+                    raise Unfusable
+                left, stride = left * outer, stride if left > 1 else outer_stride
+            strides.append(stride)
+            left, stride = left // extent, stride * extent
+        return Layout(self.offset, tuple(shape), tuple(strides[::-1]))
 
     def indexed(self, key: Any) -> Layout:
         """The result of basic indexing. Raises Unfusable for any other key, valid or not."""
@@ -133,3 +145,12 @@ def normal_axes(axis: Any, rank: int) -> tuple[int, ...]:
     if len(set(axes)) < len(axes):
         raise Unfusable
     return axes
+
+
+def like_order(layout: Layout) -> list[int]:
+    """How `empty_like` orders the axes of its result, outermost first."""
+    axes = list(range(len(layout.shape)))
+    for order in (axes, axes[::-1]):
+        if layout.permuted(order).is_c_contiguous:
+            return order
+    return sorted(axes, key=lambda axis: -abs(layout.strides[axis]))

@@ -25,3 +25,5 @@ MAX_RANK = 16
 MAX_PICKS = 32
 #: After this many small accesses in a row, an array on an executor is downloaded.
 MAX_REMOTE_ACCESSES = 16
+#: A result with more elements than this is left to NumPy, which says at once that it has no memory for it.
+MAX_ELEMENTS = 1 << 36

@@ -99,7 +99,7 @@ class Elementwise(Record, eq=False):
 
     @cached_property
     def is_local(self) -> bool:
-        """Whether an element depends on nothing but its operands' elements, so that any loop can compute it."""
+        """Whether an element depends only on its operands' elements, so that any loop can compute it."""
         return formulas.is_local(self.formula, self.inputs)
 
     @cached_property

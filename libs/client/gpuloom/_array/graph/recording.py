@@ -10,7 +10,15 @@ from gpuloom._array.graph.evaluation import compute
 from gpuloom._array.graph.layout import UNSIZED, Layout, dense, memory_order
 from gpuloom._array.graph.limits import MAX_RANK, Unfusable
 from gpuloom._array.graph.operations import ArrayOp, Elementwise, Filter, Reduction, assembly
-from gpuloom._array.graph.values import Operand, Value, View, axes_read, can_inline, note_operands, pending_behind
+from gpuloom._array.graph.values import (
+    Operand,
+    Value,
+    View,
+    axes_read,
+    can_inline,
+    note_operands,
+    pending_behind,
+)
 from gpuloom._array.graph.windows import Box, Line, split_axes, split_strides, window_on
 from gpuloom_compiler import unpatched as np
 from gpuloom_compiler.ir.types import SCALAR_OF_DTYPE, Fold, Scalar
@@ -89,18 +97,20 @@ def _can_fuse(operand: Operand | np.generic, domain: tuple[int, ...]) -> bool:
 def _split(
     operands: list[Operand | np.generic], at: int, domain: tuple[int, ...]
 ) -> tuple[tuple[int, ...], list[Operand | np.generic]] | None:
-    """Return the same loop with more axes, if it can then fuse with an operand that a reshape has flattened."""
+    """Return the same loop with more axes, if it can then fuse with an operand that was flattened."""
     flattened = operands[at]
     assert type(flattened) is Operand
     parts = split_axes(flattened.value.shape, flattened.strides, domain)
     finer = tuple(chain.from_iterable(parts))
-    split = [o._replace(strides=split_strides(o.strides, parts)) if type(o) is Operand else o for o in operands]
+    split = [
+        o._replace(strides=split_strides(o.strides, parts)) if type(o) is Operand else o for o in operands
+    ]
     fits = len(finer) <= MAX_RANK and all(_can_fuse(each, finer) for each in split[: at + 1])
     return (finer, split) if fits else None
 
 
 class Piece(NamedTuple):
-    """A part of an assembled array, with that array's axes. A view has the box's shape, or broadcasts to it."""
+    """A part of an assembled array, with that array's axes. A view broadcasts to the box's shape."""
 
     box: Box
     source: Input

@@ -1,6 +1,6 @@
 """Which elements of a value a loop visits, as an affine map from the loop's indices to the value's own.
 
-A slice, a transpose, a broadcast and a reshape that splits axes are all such maps, and so is any chain of them.
+A slice, a transpose, a broadcast and a reshape that splits axes are all such maps, and so is a chain of them.
 That lets a loop compute a pending value's elements where it needs them, from that value's own operands.
 """
 
@@ -64,7 +64,7 @@ def _unravelled(position: int, shape: Index) -> list[int]:
 
 @lru_cache(maxsize=4096)
 def window_on(shape: Index, line: Line, domain: Index) -> Window | None:
-    """Return the window of a strided read of a value, or None if the read runs on from one row to the next."""
+    """Return the window of a strided read of a value, or None if it runs on from one row to the next."""
     start = _unravelled(line.offset, shape)
     after = [_unravelled(line.offset + stride, shape) for stride in line.strides]
     indices = [Line(first, tuple(step[axis] - first for step in after)) for axis, first in enumerate(start)]
@@ -87,7 +87,7 @@ class Read(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def read_through(outer: Window, box: Box, line: Line, shape: Index | None) -> Read:
-    """Return the read of an operand, which is pending with this `shape`, and is read along `line` in `box`."""
+    """Return the read of an operand that fills `box` along `line`. Only a pending one has a `shape`."""
     own = None if shape is None else window_on(shape, line, box.shape)
     if own is not None:
         own = Window(outer.domain, tuple(outer.position(index, box.corner) for index in own.indices))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from gpuloom._array.graph.backlog import backlog
 from gpuloom._array.graph.evaluation import compute, compute_into
 from gpuloom._array.graph.handle import Handle, layout_of, used_whole
 from gpuloom._array.graph.layout import Layout, dense
@@ -11,9 +12,13 @@ from gpuloom._array.graph.operations import Elementwise
 from gpuloom._array.graph.recording import Input, conversion, record, sized
 from gpuloom._array.graph.storage import Storage, shared_storage_over
 from gpuloom._array.graph.values import Value, View
+from gpuloom._compat import cpython
 from gpuloom._runtime.context import context
 from gpuloom._runtime.runner import Destination
 from gpuloom_compiler.ir.types import SCALAR_OF_DTYPE
+
+#: What `cpython.references` gives for a storage that only one lazy array holds.
+_ONE_HANDLE = cpython.references(object()) + 1
 
 
 def assign(target: Any, op: Elementwise, inputs: Sequence[Input]) -> None:
@@ -40,6 +45,19 @@ def assign(target: Any, op: Elementwise, inputs: Sequence[Input]) -> None:
         storage.remote_accesses = 0
     vector = storage.before_write()
     compute_into(value, Destination(vector, loop.offset, loop.shape, loop.strides), storage.is_shared)
+
+
+def note_last_use(source: Handle) -> None:
+    """Note that only the write that comes next holds this array, as with the sum in `t[1:] += t[:-1] + 1`.
+
+    It is then computed as part of that write, and not first stored as the target's other readers are.
+    """
+    with context.lock:
+        value = source._storage.value
+        if value.vector is None and cpython.references(source._storage) <= _ONE_HANDLE:
+            value.lineage.show()
+            value.disown()
+            backlog.discard(source._storage)
 
 
 def _writable(target: Any) -> tuple[Storage, Layout]:

@@ -9,6 +9,7 @@ from gpuloom._array.graph.handle import Handle, capture, dtype_of, is_array, rel
 from gpuloom._array.graph.limits import Unfusable
 from gpuloom._array.graph.operations import Elementwise
 from gpuloom._array.graph.recording import Input, conversion, map_
+from gpuloom._array.graph.values import View
 from gpuloom._array.ops import ufuncs
 from gpuloom_compiler import unpatched as np
 from gpuloom_compiler.ir.types import SCALAR_OF_DTYPE, Scalar
@@ -48,14 +49,18 @@ def inputs_for(op: Elementwise, items: Sequence[Any], at_once: bool = False) -> 
     for item, type_ in zip(items, op.inputs, strict=True):
         if isinstance(item, Handle) or (type(item) is np.ndarray and item.ndim):
             inputs.append(capture(item, can_wait))
-            continue
-        _promotion_type(item)
-        try:
-            with np.errstate(over="raise") if type_ is Scalar.F32 else nullcontext():  # NumPy should warn
-                inputs.append(type_.dtype.type(item))
-        except (FloatingPointError, OverflowError, ValueError):
-            raise Unfusable from None
+        else:
+            inputs.append(_scalar_input(item, type_))
     return inputs
+
+
+def _scalar_input(item: Any, type_: Scalar) -> np.generic:
+    _promotion_type(item)
+    try:
+        with np.errstate(over="raise") if type_ is Scalar.F32 else nullcontext():  # NumPy should warn
+            return type_.dtype.type(item)  # type: ignore[no-any-return]
+    except (FloatingPointError, OverflowError, ValueError):
+        raise Unfusable from None
 
 
 def _apply(op: Elementwise, items: Sequence[Any], out: Any = None) -> Any:
@@ -87,6 +92,14 @@ def call_ufunc(ufunc: np.ufunc, /, *items: Any, out: Any = None) -> Any:
         if op := ufuncs.constant_power(type_, float(items[1])):
             return _apply(op, items[:1], out)
     return _apply(ufuncs.op_for(ufunc, types), items, out)
+
+
+def on_views(ufunc: np.ufunc, *items: Any) -> View:
+    """Record a ufunc of views and scalars, as one step of a longer function."""
+    types = tuple([item.value.dtype if type(item) is View else _promotion_type(item) for item in items])
+    op = ufuncs.op_for(ufunc, types)
+    pairs = zip(items, op.inputs, strict=True)
+    return map_(op, [item if type(item) is View else _scalar_input(item, type_) for item, type_ in pairs])
 
 
 def where(condition: Any, x: Any, y: Any, /) -> Any:
@@ -143,7 +156,7 @@ def assign(target: Handle, source: Any) -> None:
     """`target[...] = source`."""
     op = conversion(scalar_type(dtype_of(target)))
     if not is_array(source):
-        source = _as_element(source, op.output)
+        source = as_element(source, op.output)
     _write(target, op, inputs_for(op, [source], at_once=True))
 
 
@@ -154,11 +167,11 @@ def assign_where(target: Handle, mask: Any, source: Any) -> None:
         raise Unfusable
     if target._storage.is_shared:  # this stores every element, undoing another thread's or process's writes
         raise Unfusable
-    items = (mask, _as_element(source, op.output), target)
+    items = (mask, as_element(source, op.output), target)
     _write(target, op, inputs_for(op, items, at_once=True))
 
 
-def _as_element(scalar: Any, type_: Scalar) -> Any:
+def as_element(scalar: Any, type_: Scalar) -> Any:
     """Assignment converts a scalar by rules of its own."""
     _promotion_type(scalar)
     cell = np.empty(1, type_.dtype)

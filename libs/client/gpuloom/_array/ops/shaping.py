@@ -1,19 +1,39 @@
-"""The fused forms of the functions that move elements, and of complex numbers' parts, in tables for the dispatch.
+"""The fused forms of the functions that move elements, in tables for the dispatch.
 
-A form takes NumPy's own arguments, among which may be real arrays and lists of arrays, and raises `Unfusable` to decline.
+A form takes NumPy's own arguments, among which may be real arrays and lists of arrays, and raises
+`Unfusable` to decline.
 """
 
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
+from gpuloom._array.ops import differences, joining, repeating, views
+from gpuloom._array.ops.repeating import ufunc_outer
+from gpuloom_compiler import unpatched as np
 
-from gpuloom._array.graph.limits import Unfusable
+__all__ = ["ATTRIBUTES", "FUNCTIONS", "METHODS", "ufunc_outer"]
 
-FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
-METHODS: dict[str, Callable[..., Any]] = {}
-ATTRIBUTES: dict[str, Callable[[Any], Any]] = {}
-
-
-def ufunc_outer(ufunc: np.ufunc, a: Any, b: Any) -> Any:
-    raise Unfusable("outer products are not fused")
+METHODS: dict[str, Callable[..., Any]] = {"repeat": repeating.repeat, "squeeze": views.squeeze}
+FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
+    np.append: joining.append,
+    np.broadcast_to: views.broadcast_to,
+    np.column_stack: joining.column_stack,
+    np.concatenate: joining.concatenate,
+    np.diff: differences.diff,
+    np.dstack: joining.dstack,
+    np.flip: views.flip,
+    np.fliplr: lambda m: views.flip(m, 1),
+    np.flipud: lambda m: views.flip(m, 0),
+    np.gradient: differences.gradient,
+    np.hstack: joining.hstack,
+    np.moveaxis: views.moveaxis,
+    np.outer: repeating.outer,
+    np.pad: joining.pad,
+    np.repeat: repeating.repeat,
+    np.roll: joining.roll,
+    np.squeeze: views.squeeze,
+    np.stack: joining.stack,
+    np.tile: repeating.tile,
+    np.vstack: joining.vstack,
+}
+ATTRIBUTES: dict[str, Callable[[Any], Any]] = {"T": views.transpose}

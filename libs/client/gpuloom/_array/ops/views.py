@@ -136,6 +136,42 @@ def expand_dims(a: Any, axis: Any) -> Any:
     return view_of(a, _indexed(a, (slice(None),) * at + (None,)))
 
 
+def moveaxis(a: Any, source: Any, destination: Any) -> Any:
+    rank = len(_layout(a).shape)
+    sources, places = (normal_axes(_integers((axes,)), rank) for axes in (source, destination))
+    if len(sources) != len(places):
+        raise Unfusable
+    order = [axis for axis in range(rank) if axis not in sources]
+    for place, axis in sorted(zip(places, sources, strict=True)):
+        order.insert(place, axis)
+    return transpose(a, order)
+
+
+def flip(m: Any, axis: Any = None) -> Any:
+    rank = len(_layout(m).shape)
+    axes = normal_axes(axis if axis is None else _integers((axis,)), rank)
+    return view_of(m, _indexed(m, tuple(slice(None, None, -1 if at in axes else 1) for at in range(rank))))
+
+
+def squeeze(a: Any, axis: Any = None) -> Any:
+    layout = _layout(a)
+    ones = [at for at, extent in enumerate(layout.shape) if extent == 1]
+    axes = ones if axis is None else normal_axes(axis, len(layout.shape))
+    if not set(axes) <= set(ones):
+        raise Unfusable
+    return (
+        view_of(a, layout.permuted([at for at in range(len(layout.shape)) if at not in axes])) if axes else a
+    )
+
+
+def broadcast_to(array: Any, shape: Any) -> Any:
+    shape = _integers((shape,))
+    layout = Layout(_layout(array).offset, shape, _layout(array).broadcast_strides(shape))
+    if min(shape, default=0) < 1 or layout.size * dtype_of(array).itemsize >= 2**63:
+        raise Unfusable
+    return view_of(new_handle(array._storage, layout, writeable=False), layout)
+
+
 def as_array(a: Any, dtype: Any = None) -> Any:
     if not isinstance(a, Handle):
         raise Unfusable

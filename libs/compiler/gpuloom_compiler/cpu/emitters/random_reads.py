@@ -31,6 +31,27 @@ def lookup(
     return f.compare("ne", value, 0) if type_ is Scalar.BOOL else value
 
 
+def consecutive_lookup(
+    f: Function, type_: Scalar, address: Value, length: Value, first: Value, position: Value, otherwise: Value
+) -> Value:
+    """Write a lookup whose positions count up from `first`. Away from the ends, it is a plain load."""
+    elem, lanes = memory_type(type_), position.lanes
+    pointer = f.advance(f.convert("inttoptr", address, "ptr"), elem, first)
+    otherwise = f.convert("zext", otherwise, elem)
+    result = f.variable(otherwise)
+    starts = f.intrinsic("usub.sat", length, i64(lanes - 1))
+    for is_inside in f.cases(f.compare("ult", first, starts)):
+        if is_inside:
+            f.set(result, f.load(pointer, elem, lanes))
+            continue
+        last = f.binary("add", first, lanes - 1)
+        with f.when(f.compare("ult", last, f.binary("add", length, lanes - 1)), is_rare=True):
+            f.set(
+                result, f.masked_load(pointer, f.compare("ult", position, f.splat(length, lanes)), otherwise)
+            )
+    return f.compare("ne", f.get(result), 0) if type_ is Scalar.BOOL else f.get(result)
+
+
 def word(f: Function, address: Value, length: Value, start: Value, end: Value) -> Value:
     """Write `Op.WORD`. It always loads 8 bytes: from further back near the end, or from a padded copy."""
     lanes = start.lanes

@@ -111,7 +111,9 @@ def _compute(value: Value, flat: dict[Value, Any], spent: set[Value]) -> Any:
     sources = {source: _elements(source, flat) for source in value.sources}
     if type(op) is Assembly:
         pieces = [
-            _view(sources[each.value], each.offset, box.shape, each.strides) if type(each) is Operand else each
+            _view(sources[each.value], each.offset, box.shape, each.strides)
+            if type(each) is Operand
+            else each
             for each, box in zip(operands, value.step.boxes, strict=True)
         ]
         result = memory.allocate(math.prod(domain), value.dtype)

@@ -19,11 +19,12 @@ from gpuloom_compiler.ir.types import SCALAR_OF_DTYPE, Scalar, Type, Vec
 
 # A step is (operation, extents, operands). Its extents are parameters, and each of its operands is one of:
 _SCALAR = 0  # (_SCALAR, parameter)
-_BUFFER = 1  # (_BUFFER, parameter, offset's parameter, whether it overruns, each stride's parameter or None for zero)
+_BUFFER = 1  # (_BUFFER, parameter, offset's parameter, whether it overruns, strides)
 _PENDING = 2  # (_PENDING, step, the axis of that step that each axis follows)
 _WHOLE = 3  # (_WHOLE, parameter or step, _BUFFER or _PENDING)
 _STORED = 4  # as _BUFFER, with a step for the parameter
-_POSITION = 5  # (_POSITION, offset's parameter, each stride's parameter or None for zero)
+_POSITION = 5  # (_POSITION, offset's parameter, strides)
+# Strides are parameters, or None for zero.
 _Step = tuple[ArrayOp, tuple[int | None, ...], tuple[tuple[Any, ...], ...]]
 
 
@@ -154,7 +155,9 @@ def program_of(types: tuple[Type, ...], steps: tuple[_Step, ...], outputs: tuple
         if operand[0] != _PENDING:
             offset, overruns = params[operand[2]], operand[3]
             if overruns:
-                return build.lookup(vector, build.index(strides(operand), offset), build.const(0, vector.type.elem))
+                return build.lookup(
+                    vector, build.index(strides(operand), offset), build.const(0, vector.type.elem)
+                )
             return build.element(vector, strides(operand), offset)
         own = strides_of[operand[1]]
         return build.element(vector, [build.ZERO if at is None else own[at] for at in operand[2]])
