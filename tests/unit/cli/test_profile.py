@@ -64,7 +64,6 @@ def test_lines_that_record_work_are_fused_and_name_the_line_that_computes_it(run
     [
         (1, "cannot shorten an import"),
         (7, "numpy.fft.rfft has no fused form"),
-        (8, "where="),
         (10, "dtype float"),
         (12, "floating-point warnings"),
         (14, "has 50 elements, and fusing starts at 65,536"),
@@ -72,6 +71,10 @@ def test_lines_that_record_work_are_fused_and_name_the_line_that_computes_it(run
 )
 def test_a_line_that_is_left_to_the_library_says_why(run, line, reason):
     assert "Library" in run[1].line(line) and reason in run[1].line(line)
+
+
+def test_a_statement_of_several_lines_has_its_reason_after_the_last(run):
+    assert "Library" in run[1].line(8) and "its fused form does not take where=" in run[1].line(9)
 
 
 def test_code_that_announces_no_lines_is_sampled(run):

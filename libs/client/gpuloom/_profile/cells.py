@@ -38,5 +38,5 @@ def profiled(name: str, source: str, publish: Callable[[dict[str, str]], object]
         report.totals["wall_us"] = (time.perf_counter() - started) * 1e6
         report.totals["replaced_us"] = max(context.costs.replaced_us - replaced_us, 0)
         recorder.stop()
-        page = render("This cell", report, recorder, is_framed=True)
+        page = render("cell", report, recorder, is_framed=True)
         publish({"text/html": _FRAME.format(escape(page)), "text/plain": headline(report)})

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from gpuloom._profile import advice
 from gpuloom._profile.facts import Facts, Run
 from gpuloom._profile.findings import Engine, Finding, findings_of
 from gpuloom._profile.recorder import Recorder
@@ -34,6 +35,12 @@ class Row(NamedTuple):
     def main_findings(self) -> list[Finding]:
         first, *others = self.findings
         return [first, *(each for each in others if each.time_s >= _MINOR_SHARE * self.facts.whole_s)]
+
+    @property
+    def change(self) -> str:
+        """The advice for the costliest part that is not fused already."""
+        changes = [each.change for each in self.main_findings if each.change]
+        return next((each for each in changes if each != advice.FUSED), changes[0] if changes else "Nothing.")
 
     @property
     def engines(self) -> list[Engine]:
