@@ -79,7 +79,7 @@ class Run:
         self._add_samples(recorder)
         self._add_loops(report)
         for place, facts in self.facts.items():
-            facts.work.computed_at = set(map(self.start_of, facts.work.computed_at)) - {place}
+            facts.work.computed_at = set(map(self.start_of, facts.work.computed_at))
             facts.work.computed_for = set(map(self.start_of, facts.work.computed_for)) - {place}
 
     def start_of(self, place: Place) -> Place:

@@ -276,7 +276,11 @@ def _lazy_work(facts: Facts, rest_s: float) -> Iterator[Finding]:
         return
     if facts.statement.is_loop and sum(facts.parts.values()) > facts.time_s / 2:
         return
-    later = (" Computed on ", *_lines(work.computed_at), ", which has the time.") if work.computed_at else ()
+    later: Sentence = ()
+    if elsewhere := work.computed_at - {facts.place}:
+        later = (" Computed on ", *_lines(elsewhere), ", where the time is shown.")
+        if facts.place in work.computed_at:
+            later = (" Computed here and on ", *_lines(elsewhere), ".")
     earlier = (
         (" The time here includes work from ", *_lines(work.computed_for), ".") if work.computed_for else ()
     )
