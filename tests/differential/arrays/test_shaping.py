@@ -77,6 +77,21 @@ def test_a_stencil_overwrites_its_own_input_in_bands(shape, reach, monkeypatch):
     assert len(copies) >= 4
 
 
+@pytest.mark.parametrize("always_fuse", [True, False])
+def test_the_copy_that_a_time_step_reads_is_never_made(always_fuse, monkeypatch):
+    monkeypatch.setattr(context.costs, "always_fuse", always_fuse)
+    results = []
+    for u in (GRID.copy(), lazy(GRID)):
+        for _ in range(3):
+            old = u.copy()
+            u[1:-1, 2:-1] = 0.5 * (old[2:, 2:-1] + old[1:-1, :-3])
+            u[0] = u[1]
+        results.append((u, old))
+    assert old._storage.value.vector is None or not always_fuse  # NumPy's loops store what has a name
+    for real, ours in zip(*results, strict=True):
+        assert_same(ours, real)
+
+
 def random_call(rng, shape):
     """Return a call on an array of this shape and on another like it. A few have bad arguments."""
     rank = len(shape)
@@ -101,6 +116,7 @@ def random_call(rng, shape):
         lambda m, a, b: a.ravel() + b.ravel(),
         lambda m, a, b: a.max(axis, keepdims=True),
         lambda m, a, b: operator.setitem(a, key, b[key][::-1] * 2),
+        lambda m, a, b: operator.setitem(a, slice(1, None), b[:-1] * 2 + a[1:]),
         lambda m, a, b: m.roll(a, shift, some_axis),
         lambda m, a, b: m.roll(a, shift, axis) + b,
         lambda m, a, b: m.roll(a, (shift, count), (axis, 0)),

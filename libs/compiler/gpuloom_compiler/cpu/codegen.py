@@ -43,7 +43,6 @@ SYMBOL = "kernel"
 _NEXT_CHUNK, _CHUNKS, _CHUNK_SIZE, _SIZE, _CLAIM_DIVISOR, _STREAMING, _HEADER_WORDS = range(7)
 #: With more calls to math functions than this, inlining them costs more compile time than it saves.
 MAX_INLINED_CALLS = 6
-_PREFETCH_BYTES = 2048
 
 #: The current position of each stream: a pointer, or a range's value.
 Cursors = Sequence[Value]
@@ -343,7 +342,7 @@ class _Generator:
         """Prefetch a stream. The CPU's prefetcher lags behind a long body, and cannot follow a column."""
         f, size = self.f, step.type.bits // 8
         if loop.number in self.schedule.vectorised:
-            ahead = i64(_PREFETCH_BYTES // size)
+            ahead = i64(access.PREFETCH_BYTES // size)
         else:
             ahead = self.prefetch_down(self.stride(loop.number, -1, step.attr), size)
         pointer = f.advance(cursors[step.attr], memory_type(step.type), ahead)
@@ -355,8 +354,8 @@ class _Generator:
         If rows are short, the target is a later row. If they are long, it is the next columns to be walked.
         """
         f = self.f
-        is_short = f.compare("ult", stride, _PREFETCH_BYTES // size)
-        return f.select(is_short, i64(2 * _PREFETCH_BYTES // size), 4 * self.schedule.lanes[0])
+        is_short = f.compare("ult", stride, access.PREFETCH_BYTES // size)
+        return f.select(is_short, i64(2 * access.PREFETCH_BYTES // size), 4 * self.schedule.lanes[0])
 
     def inner(self, loop: Loop, cursors: Cursors, in_use: _Lanes, outer_lanes: int) -> None:
         f, number = self.f, loop.number

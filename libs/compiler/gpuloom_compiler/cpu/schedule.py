@@ -138,7 +138,7 @@ def _width(kernel: Kernel, vector_bytes: int, short: bool) -> int:
         unroll = 4
     elif (
         kernel.tables
-        or len(kernel.streams) > 8
+        or sum(stream.elem is not None for stream in kernel.streams) > 8
         or sum(isinstance(sink.builder, Merger) for sink in sinks) > 3
     ):
         unroll = 1

@@ -13,6 +13,7 @@ from functools import cache
 
 from gpuloom._array.graph.bits import Form, Method
 from gpuloom._array.graph.buffers import reuse
+from gpuloom._array.graph.element_types import TYPE_OF_DTYPE
 from gpuloom._array.graph.execution import eager
 from gpuloom._array.graph.execution.estimates import estimate
 from gpuloom._array.graph.execution.inlining import Inlining
@@ -27,7 +28,7 @@ from gpuloom._runtime.runner_choice import current_runner, has_cluster, has_othe
 from gpuloom_compiler import unpatched as np
 from gpuloom_compiler.cpu import memory
 from gpuloom_compiler.ir.nodes import Program
-from gpuloom_compiler.ir.types import SCALAR_OF_DTYPE, Scalar
+from gpuloom_compiler.ir.types import Scalar
 from gpuloom_compiler.runtime.errors import CompilerUnavailable
 
 #: One program takes on at most this many operations, unless a single value needs more.
@@ -133,7 +134,7 @@ def _run_library_stages(
         else:
             _run_pass(stage.outputs, by_library=True)
     if destination is not None and roots[0].vector is not None:
-        copy = _copy(SCALAR_OF_DTYPE[roots[0].dtype])
+        copy = _copy(TYPE_OF_DTYPE[roots[0].dtype])
         roots = [Value.pending(copy, shape, [Operand(roots[0], 0, dense(shape).strides)]), *roots[1:]]
     return roots, destination
 

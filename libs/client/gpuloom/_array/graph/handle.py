@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from gpuloom._array.graph import bits, limits
 from gpuloom._array.graph.backlog import backlog
 from gpuloom._array.graph.buffers.shared_reads import shared_reads
+from gpuloom._array.graph.element_types import TYPE_OF_DTYPE
 from gpuloom._array.graph.evaluation import compute_early
 from gpuloom._array.graph.layout import UNSIZED, Layout, dense
 from gpuloom._array.graph.limits import Unfusable
@@ -27,7 +28,6 @@ from gpuloom._runtime.runner import Vector
 from gpuloom_compiler import unpatched as np
 from gpuloom_compiler.cpu.memory import allocate
 from gpuloom_compiler.ir.nodes import Program
-from gpuloom_compiler.ir.types import SCALAR_OF_DTYPE
 
 
 class Handle(HandleSlots):
@@ -101,8 +101,13 @@ def layout_of(handle: Handle) -> Layout:
     return handle._layout
 
 
-def dtype_of(array: Any) -> np.dtype[Any]:
-    return array._storage.value.dtype if isinstance(array, Handle) else array.dtype
+def dtype_of(array: Any, takes_complex: bool = False) -> np.dtype[Any]:
+    """Raises Unfusable for a lazy array of complex numbers, unless the caller says that it takes them."""
+    if not isinstance(array, Handle):
+        return array.dtype  # type: ignore[no-any-return]
+    if array._storage.value.dtype.kind == "c" and not takes_complex:
+        raise Unfusable
+    return array._storage.value.dtype
 
 
 def peek(handle: Handle) -> NDArray[Any]:
@@ -146,13 +151,15 @@ def is_worth_fusing(array: Any) -> bool:
     return layout_of(array).size >= context.min_elements
 
 
-def capture(array: Any, can_wait: bool = False) -> View:
+def capture(array: Any, can_wait: bool = False, takes_complex: bool = False) -> View:
     """Return an array as an input to pending work.
 
     A view of memory that other code can write is volatile: whatever reads it is computed before other code
     runs. Outside instrumented code that is at once, so an array of moderate size is copied instead if the
     work `can_wait`. A small array is always copied.
     """
+    if is_array(array) and dtype_of(array, takes_complex).kind == "c" and not takes_complex:
+        raise Unfusable
     if isinstance(array, Handle):
         storage = array._storage
         used_whole(array)
@@ -166,7 +173,7 @@ def capture(array: Any, can_wait: bool = False) -> View:
         if context.is_guarded:
             return _shared_view(storage, layout_of(array))
         array = peek(array)
-    if type(array) is not np.ndarray or array.dtype not in SCALAR_OF_DTYPE or array.ndim > limits.MAX_RANK:
+    if type(array) is not np.ndarray or array.dtype not in TYPE_OF_DTYPE or array.ndim > limits.MAX_RANK:
         raise Unfusable
     if context.is_guarded and array.size >= context.min_elements and (found := shared_storage_over(array)):
         return _shared_view(*found)

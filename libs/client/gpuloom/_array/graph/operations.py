@@ -31,6 +31,9 @@ _ARITHMETIC = frozenset((
     "add", "subtract", "multiply", "divide", "negative", "positive", "absolute", "fabs", "reciprocal",
     "radians", "deg2rad", "degrees", "rad2deg", "astype", "minimum", "maximum", "clip",
 ))  # fmt: skip
+#: NumPy's time for one element of a function of complex numbers, and the operations that are quicker.
+_COMPLEX_FUNCTION_US = 20e-3
+_QUICK_ON_COMPLEX = _ARITHMETIC | {"conjugate", "square", "where", "equal", "not_equal", "isnan", "isfinite"}
 
 
 def _stream_us(elements: int, type_: Scalar) -> float:
@@ -91,16 +94,24 @@ class Elementwise(Record, eq=False):
         return len(self._function_times_us)
 
     @cached_property
+    def is_complex(self) -> bool:
+        """Whether it takes or gives complex numbers. It then has no formula, and NumPy's loop computes it.
+
+        That loop fuses a multiplication with an addition on some processors and for some strides.
+        """
+        return any(type_.kind == "c" for type_ in (*self.inputs, self.output))
+
+    @cached_property
     def is_approximate(self) -> bool:
         """Whether a kernel's last digits can differ from the library's."""
-        return self.has_eager and (
-            self.rounds_differently or formulas.has_functions(self.formula, self.inputs)
-        )
+        if self.is_complex or not self.has_eager:
+            return False
+        return self.rounds_differently or formulas.has_functions(self.formula, self.inputs)
 
     @cached_property
     def is_local(self) -> bool:
         """Whether an element depends only on its operands' elements, so that any loop can compute it."""
-        return formulas.is_local(self.formula, self.inputs)
+        return not self.is_complex and formulas.is_local(self.formula, self.inputs)
 
     @cached_property
     def weight(self) -> int:
@@ -112,6 +123,8 @@ class Elementwise(Record, eq=False):
 
     @cached_property
     def _function_times_us(self) -> list[float]:
+        if self.is_complex:
+            return [] if self.name in _QUICK_ON_COMPLEX else [_COMPLEX_FUNCTION_US]
         return formulas.function_times_us(self.formula, self.inputs)
 
     @cached_property
@@ -269,6 +282,8 @@ def is_discrete(op: ArrayOp, operands: tuple[Scalar | Vec, ...]) -> bool:
     """Return True if the last digit of a float operand of these types can flip the operation's result."""
     if type(op) is Assembly:
         return False
+    if type(op) is Elementwise and op.is_complex:  # NumPy's loops take it, so they take its operands too
+        return True
     elements = [build.param(at, type_) for at, type_ in enumerate(operands)]
     for at, type_ in enumerate(op.inputs):
         if isinstance(operands[at], Scalar):

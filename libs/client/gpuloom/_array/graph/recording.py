@@ -30,7 +30,8 @@ Input = View | np.generic
 @cache
 def conversion(target: Scalar) -> Elementwise:
     """Return the operation that casts its operand to this type, or copies it."""
-    return Elementwise("astype", lambda element: element, (target,), target)
+    ufunc = (lambda array, out: array) if target.kind == "c" else None
+    return Elementwise("astype", lambda element: element, (target,), target, ufunc)
 
 
 _filter, _fold = cache(Filter), cache(Reduction)
@@ -116,29 +117,48 @@ class Piece(NamedTuple):
     source: Input
 
 
-def assemble(type_: Scalar, pieces: Sequence[Piece], shape: tuple[int, ...], order: Sequence[int]) -> View:
-    """Record an array whose axes nest in `order`. The pieces cover it, and do not overlap."""
-    axes = [axis for axis in order if shape[axis] != 1]
+def assemble(
+    type_: Scalar, pieces: Sequence[Piece], shape: tuple[int, ...], order: Sequence[int], may_cut: bool = True
+) -> View:
+    """Record an array whose axes nest in `order`. The pieces cover it, and do not overlap.
+
+    If it `may_cut` a chain of stencils, it computes a piece that is the result of one.
+    """
+    axes = tuple([axis for axis in order if shape[axis] != 1])
     pieces = [piece for piece in pieces if 0 not in piece.box.shape]
     if 0 in shape or not 0 < len(axes) <= len(shape) <= MAX_RANK:
         raise Unfusable
-    boxes = tuple([Box(*[tuple([part[axis] for axis in axes]) for part in box]) for box, _ in pieces])
+    boxes = tuple([_box_along(box, axes) for box, _ in pieces])
     operands: list[Operand | np.generic] = []
     for box, source in pieces:
         if isinstance(source, View):
-            strides = source.layout.broadcast_strides(box.shape)
-            operands.append(Operand(source.value, source.layout.offset, tuple([strides[a] for a in axes])))
+            operands.append(
+                Operand(source.value, source.layout.offset, _strides_along(source.layout, box, axes))
+            )
         else:
             operands.append(source)
     due = [
         operand.value
         for operand, box in zip(operands, boxes, strict=True)
-        if type(operand) is Operand and (not _can_fuse(operand, box.shape) or _is_stencil(operand.value))
+        if type(operand) is Operand
+        and (not _can_fuse(operand, box.shape) or (may_cut and _is_stencil(operand.value)))
     ]
-    backlog.compute(value for value in due if not value.is_traced)
+    if due:
+        backlog.compute(value for value in due if not value.is_traced)
     domain = tuple([shape[axis] for axis in axes])
     value = Value.pending(assembly(type_, (0,) * len(pieces)), domain, operands, boxes=boxes)
     return View(value, dense(shape, order))
+
+
+@lru_cache(maxsize=1024)
+def _box_along(box: Box, axes: tuple[int, ...]) -> Box:
+    return Box(*[tuple([part[axis] for axis in axes]) for part in box])
+
+
+@lru_cache(maxsize=1024)
+def _strides_along(layout: Layout, box: Box, axes: tuple[int, ...]) -> tuple[int, ...]:
+    strides = layout.broadcast_strides(box.shape)
+    return tuple([strides[axis] for axis in axes])
 
 
 def _is_stencil(value: Value) -> bool:

@@ -16,6 +16,7 @@ from gpuloom._array.graph import limits
 from gpuloom._array.graph.backlog import backlog
 from gpuloom._array.graph.buffers.ownership import has_other_holders, owns_memory, root_of
 from gpuloom._array.graph.buffers.shared_reads import drop_device_copies, shared_reads
+from gpuloom._array.graph.element_types import TYPE_OF_DTYPE
 from gpuloom._array.graph.layout import UNSIZED, Layout, dense
 from gpuloom._array.graph.recording import conversion
 from gpuloom._array.graph.values import Operand, Value, refuse_traced
@@ -23,7 +24,6 @@ from gpuloom._runtime.context import context
 from gpuloom._runtime.runner import Vector
 from gpuloom_compiler import unpatched as np
 from gpuloom_compiler.cpu.memory import address_of
-from gpuloom_compiler.ir.types import SCALAR_OF_DTYPE
 
 
 class Storage:
@@ -153,25 +153,24 @@ def _private_copy(vector: Vector, value: Value) -> Value:
     """Return a writable copy of a value that a frame relies on. One on a device is copied there."""
     if vector.host is not None:
         return Value.holding(Vector(vector.dtype, len(vector), vector.host.copy()[:]))
-    op = conversion(SCALAR_OF_DTYPE[vector.dtype])
+    op = conversion(TYPE_OF_DTYPE[vector.dtype])
     return Value.pending(op, (len(vector),), [Operand(value, 0, (1,))])
 
 
 def storage_over(real: NDArray[Any]) -> tuple[Storage, Layout] | None:
     """Return a new storage on a real array's own memory, if the engine can address it."""
     root = root_of(real)
-    if real.dtype not in SCALAR_OF_DTYPE or real.dtype.metadata or real.ndim > limits.MAX_RANK:
+    if real.dtype not in TYPE_OF_DTYPE or real.dtype.metadata or real.ndim > limits.MAX_RANK:
         return None
-    if (
-        type(root) is not np.ndarray
-        or root.dtype != real.dtype
-        or not (root.flags.forc and real.flags.aligned)
-    ):
+    if type(root) is not np.ndarray or not (root.flags.forc and real.flags.aligned):
+        return None
+    is_part = root.dtype.kind == "c" and root.dtype in TYPE_OF_DTYPE and root.real.dtype == real.dtype
+    if root.dtype != real.dtype and not is_part:
         return None
     warns_on_write = real.flags.num < 0  # as a result of `broadcast_arrays` does, even when asked if it can
     if warns_on_write or (real.flags.writeable and not root.flags.writeable):
         return None
-    flat = root.ravel("K")[:]
+    flat = root.ravel("K").view(real.dtype)
     storage = Storage(Value.holding(Vector(flat.dtype, len(flat), flat)), not owns_memory(root))
     layout = storage.layout_of(real)
     return None if layout is None else (storage, layout)

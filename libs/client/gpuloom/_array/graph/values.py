@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple, NoReturn
 
 from gpuloom._array.graph import bits
+from gpuloom._array.graph.element_types import TYPE_OF_DTYPE
 from gpuloom._array.graph.layout import UNSIZED, Layout
 from gpuloom._array.graph.operations import (
     ArrayOp,
@@ -23,7 +24,7 @@ from gpuloom._array.graph.windows import Box
 from gpuloom._runtime.context import context
 from gpuloom._runtime.runner import Vector
 from gpuloom_compiler import unpatched as np
-from gpuloom_compiler.ir.types import SCALAR_OF_DTYPE, Fold, Vec
+from gpuloom_compiler.ir.types import Fold, Vec
 
 
 class Operand(NamedTuple):
@@ -130,7 +131,7 @@ class Value:
             folded = op.axes if type(op) is Reduction else 0
             shape = UNSIZED.shape if type(op) is Filter else domain[: len(domain) - folded]
         iterations = max(s.likely_length for s in sources) if domain == UNSIZED.shape else math.prod(domain)
-        library_us = op.cost(iterations, [SCALAR_OF_DTYPE[source.dtype] for source in sources])
+        library_us = op.cost(iterations, [TYPE_OF_DTYPE[source.dtype] for source in sources])
         context.costs.note_recorded(library_us)
         step = Step(op, domain, operands, sources, shape, selection, iterations, library_us, boxes)
         value = cls(op.output.dtype, None, step)
@@ -199,7 +200,7 @@ def _lineage(step: Step) -> bits.Lineage:
     elif type(op) is Assembly and all(source.form is bits.Form.DATA for source in sources):
         lineage.form = bits.Form.DATA
     elif type(op) is Elementwise and op.has_eager:
-        if op.needs_ufunc or (op.output.kind in "iu" and not _casts_like_numpy(step)):
+        if op.needs_ufunc or op.is_complex or (op.output.kind in "iu" and not _casts_like_numpy(step)):
             lineage.own = bits.BY_LIBRARY
     elif type(op) is Reduction and op.is_rounded:
         is_free = not context.costs.always_fuse
@@ -216,7 +217,7 @@ def note_operands(op: ArrayOp, operands: Sequence[Operand | Whole | np.generic])
     """Give an operation's operands NumPy's bits if a last digit of theirs can flip its result."""
     sources = [operand.value for operand in operands if isinstance(operand, tuple)]
     if any(source.lineage.behind for source in sources):
-        scalars = [SCALAR_OF_DTYPE[o.value.dtype if isinstance(o, tuple) else o.dtype] for o in operands]
+        scalars = [TYPE_OF_DTYPE[o.value.dtype if isinstance(o, tuple) else o.dtype] for o in operands]
         types = [
             Vec(type_) if type(o) is Whole else type_ for o, type_ in zip(operands, scalars, strict=True)
         ]
@@ -226,7 +227,7 @@ def note_operands(op: ArrayOp, operands: Sequence[Operand | Whole | np.generic])
 
 def _casts_like_numpy(step: Step) -> bool:
     pairs = zip(step.operands, step.op.inputs, strict=True)
-    return all(casts_like_numpy(SCALAR_OF_DTYPE[o.value.dtype], t) for o, t in pairs if type(o) is Operand)
+    return all(casts_like_numpy(TYPE_OF_DTYPE[o.value.dtype], t) for o, t in pairs if type(o) is Operand)
 
 
 def behind(roots: Iterable[Value]) -> list[Value]:

@@ -117,6 +117,19 @@ def pieces_in(window: Window, boxes: tuple[Box, ...]) -> tuple[tuple[int, tuple[
     return (*met[:-1], (met[-1][0] if met else 0, ()))
 
 
+def frame(box: Box, shape: Index) -> list[Box]:
+    """Return the slabs around a box: for each axis, the one before it and the one after. Some may be empty.
+
+    A corner belongs to the slab of the later axis.
+    """
+    corner, inner = box
+    return [
+        Box((*[0] * axis, start, *corner[axis + 1 :]), (*shape[:axis], stop - start, *inner[axis + 1 :]))
+        for axis, extent in enumerate(shape)
+        for start, stop in ((0, corner[axis]), (corner[axis] + inner[axis], extent))
+    ]
+
+
 def split_axes(shape: Index, strides: Index, domain: Index) -> list[Index]:
     """Return the extents to split each axis of a loop into, so that none runs across the rows of a value."""
     rows = {math.prod(shape[axis + 1 :]): extent for axis, extent in enumerate(shape) if extent > 1}

@@ -5,6 +5,7 @@ from contextlib import nullcontext
 from typing import Any
 
 from gpuloom._array.graph import writes
+from gpuloom._array.graph.element_types import TYPE_OF_DTYPE
 from gpuloom._array.graph.handle import Handle, capture, dtype_of, is_array, release
 from gpuloom._array.graph.limits import Unfusable
 from gpuloom._array.graph.operations import Elementwise
@@ -24,20 +25,36 @@ def scalar_type(dtype: Any) -> Scalar:
         raise Unfusable from None
 
 
+def _element_type(dtype: Any) -> Any:
+    """As `scalar_type`, but complex numbers are taken too."""
+    try:
+        return TYPE_OF_DTYPE[np.dtype(dtype)]
+    except (KeyError, TypeError):
+        raise Unfusable from None
+
+
+def _dtype(item: Any) -> np.dtype[Any]:
+    return dtype_of(item, takes_complex=True)
+
+
 def _promotion_type(item: Any) -> Any:
     """A Python number stays weak: it takes the type of the array beside it."""
-    if type(item) is int or type(item) is float:
+    if type(item) in (int, float, complex):
         return type(item)
     if type(item) is bool:
         return _BOOL
-    if (is_array(item) or isinstance(item, np.generic)) and (dtype := dtype_of(item)) in SCALAR_OF_DTYPE:
+    if (is_array(item) or isinstance(item, np.generic)) and (dtype := _dtype(item)) in TYPE_OF_DTYPE:
         return dtype
     raise Unfusable
 
 
-def common_type(*items: Any) -> Scalar:
+def _common_dtype(*items: Any) -> np.dtype[Any]:
     types = map(_promotion_type, items)
-    return scalar_type(np.result_type(*(type_() if isinstance(type_, type) else type_ for type_ in types)))
+    return np.result_type(*(type_() if isinstance(type_, type) else type_ for type_ in types))
+
+
+def common_type(*items: Any) -> Scalar:
+    return scalar_type(_common_dtype(*items))
 
 
 def inputs_for(op: Elementwise, items: Sequence[Any], at_once: bool = False) -> list[Input]:
@@ -48,16 +65,17 @@ def inputs_for(op: Elementwise, items: Sequence[Any], at_once: bool = False) -> 
     inputs: list[Input] = []
     for item, type_ in zip(items, op.inputs, strict=True):
         if isinstance(item, Handle) or (type(item) is np.ndarray and item.ndim):
-            inputs.append(capture(item, can_wait))
+            inputs.append(capture(item, can_wait, takes_complex=type_.kind == "c"))
         else:
             inputs.append(_scalar_input(item, type_))
     return inputs
 
 
 def _scalar_input(item: Any, type_: Scalar) -> np.generic:
-    _promotion_type(item)
+    if ufuncs.is_complex(_promotion_type(item)) and type_.kind != "c":
+        raise Unfusable
     try:
-        with np.errstate(over="raise") if type_ is Scalar.F32 else nullcontext():  # NumPy should warn
+        with np.errstate(over="raise") if type_.dtype.char in "fF" else nullcontext():  # NumPy should warn
             return type_.dtype.type(item)  # type: ignore[no-any-return]
     except (FloatingPointError, OverflowError, ValueError):
         raise Unfusable from None
@@ -66,7 +84,7 @@ def _scalar_input(item: Any, type_: Scalar) -> np.generic:
 def _apply(op: Elementwise, items: Sequence[Any], out: Any = None) -> Any:
     if out is None:
         return release(map_(op, inputs_for(op, items)))
-    if not is_array(out) or not np.can_cast(op.output.dtype, dtype_of(out), "same_kind"):
+    if not is_array(out) or not np.can_cast(op.output.dtype, _dtype(out), "same_kind"):
         raise Unfusable
     at_once = not isinstance(out, Handle) or out._storage.is_shared
     _write(out, op, inputs_for(op, items, at_once))
@@ -85,7 +103,10 @@ def call_ufunc(ufunc: np.ufunc, /, *items: Any, out: Any = None) -> Any:
     if len(items) != ufunc.nin:
         raise Unfusable
     types = tuple([_promotion_type(item) for item in items])
-    if ufunc is np.power and not is_array(items[1]):
+    if ufunc is np.power and any(map(ufuncs.is_complex, types)):
+        if not (is_array(items[1]) and items[1].ndim) and items[1] in (-1, 0, 0.5, 1, 2):
+            raise Unfusable  # `**` calls another ufunc for these, which rounds otherwise
+    elif ufunc is np.power and not is_array(items[1]):
         if types[0] is _BOOL:  # `**` squares in int8, where `power` does not
             raise Unfusable
         type_ = common_type(*items)
@@ -103,7 +124,7 @@ def on_views(ufunc: np.ufunc, *items: Any) -> View:
 
 
 def where(condition: Any, x: Any, y: Any, /) -> Any:
-    return _apply(ufuncs.choice(common_type(x, y)), (condition, x, y))
+    return _apply(ufuncs.choice(_element_type(_common_dtype(x, y))), (condition, x, y))
 
 
 def clip(
@@ -132,12 +153,12 @@ def clip_function(a: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def astype(a: Any, dtype: Any, order: str = "K", *, copy: bool = True) -> Any:
-    type_ = scalar_type(dtype)
-    if order not in ("K", "C") or (order == "C" and not copy):
+    type_ = _element_type(dtype)
+    if type(order) is not str or order not in ("K", "C") or (order == "C" and not copy):
         raise Unfusable
-    if not copy and dtype_of(a) == type_.dtype:
+    if not copy and _dtype(a) == type_.dtype:
         return a
-    source = capture(a)
+    source = capture(a, takes_complex=type_.kind == "c")
     if order == "K" and source.layout.is_broadcast:  # a copy orders such axes in another way than a ufunc
         raise Unfusable
     return release(map_(conversion(type_), [source], c_order=order == "C"))
@@ -154,7 +175,7 @@ def round_(a: Any, decimals: int = 0) -> Any:
 
 def assign(target: Handle, source: Any) -> None:
     """`target[...] = source`."""
-    op = conversion(scalar_type(dtype_of(target)))
+    op = conversion(_element_type(_dtype(target)))
     if not is_array(source):
         source = as_element(source, op.output)
     _write(target, op, inputs_for(op, [source], at_once=True))
@@ -173,7 +194,8 @@ def assign_where(target: Handle, mask: Any, source: Any) -> None:
 
 def as_element(scalar: Any, type_: Scalar) -> Any:
     """Assignment converts a scalar by rules of its own."""
-    _promotion_type(scalar)
+    if ufuncs.is_complex(_promotion_type(scalar)) and type_.kind != "c":
+        raise Unfusable
     cell = np.empty(1, type_.dtype)
     try:
         cell[:] = scalar

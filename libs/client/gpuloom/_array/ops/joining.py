@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 from gpuloom._array.graph import limits
@@ -11,7 +12,7 @@ from gpuloom._array.graph.layout import Layout, dense, is_integer, like_order, n
 from gpuloom._array.graph.limits import Unfusable
 from gpuloom._array.graph.recording import Piece, assemble, conversion, map_, sized
 from gpuloom._array.graph.values import View
-from gpuloom._array.graph.windows import Box
+from gpuloom._array.graph.windows import Box, frame
 from gpuloom._array.ops.elementwise import as_element, scalar_type
 from gpuloom_compiler import unpatched as np
 
@@ -121,13 +122,17 @@ column_stack = _stacked([(None, None), (..., None)], 1)
 dstack = _stacked([(None, None, None), (None, ..., None), (..., None)], 2)
 
 
-def _pieces(source: View, runs: Sequence[Sequence[_Run]]) -> list[Piece]:
-    """Return a piece for each way to take one run of every axis."""
+def _pieces(source: View, parts: Sequence[tuple[Box, Layout]]) -> list[Piece]:
+    return [Piece(box, View(source.value, layout)) for box, layout in parts]
+
+
+def _parts(layout: Layout, runs: Sequence[Sequence[_Run]]) -> list[tuple[Box, Layout]]:
+    """Return a box and its elements for each way to take one run of every axis."""
     runs = [[run for run in along if run[1]] for along in runs]
     if not runs or math.prod(map(len, runs)) > MAX_PIECES:
         raise Unfusable
     parts = (zip(*chosen, strict=True) for chosen in itertools.product(*runs))
-    return [Piece(Box(corner, shape), indexed(source, key)) for corner, shape, key in parts]
+    return [(Box(corner, shape), layout.indexed(key)) for corner, shape, key in parts]
 
 
 def _integers(given: Any) -> list[int]:
@@ -152,11 +157,17 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
 
 
 def _rolled(source: View, shifts: Sequence[int]) -> View:
-    shape, runs = source.layout.shape, []
-    for extent, shift in zip(shape, shifts, strict=True):
+    parts, order = _roll_parts(source.layout, tuple(shifts))
+    return assemble(scalar_type(source.value.dtype), _pieces(source, parts), source.layout.shape, order)
+
+
+@lru_cache(maxsize=256)
+def _roll_parts(layout: Layout, shifts: tuple[int, ...]) -> tuple[list[tuple[Box, Layout]], list[int]]:
+    runs = []
+    for extent, shift in zip(layout.shape, shifts, strict=True):
         wrapped, kept = shift % extent, extent - shift % extent
         runs.append([(0, wrapped, slice(kept, None)), (wrapped, kept, slice(kept))])
-    return assemble(scalar_type(source.value.dtype), _pieces(source, runs), shape, like_order(source.layout))
+    return _parts(layout, runs), like_order(layout)
 
 
 def _pairs(given: Any, rank: int) -> list[Any]:
@@ -187,7 +198,8 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> A
     if mode == "constant" and options.keys() <= {"constant_values"}:
         pieces = _framed(source, widths, shape, _pairs(options.get("constant_values", 0), rank))
     elif not options:
-        pieces = _pieces(source, [_runs(mode, n, *w) for n, w in zip(layout.shape, widths, strict=True)])
+        runs = [_runs(mode, extent, *width) for extent, width in zip(layout.shape, widths, strict=True)]
+        pieces = _pieces(source, _parts(layout, runs))
     else:
         raise Unfusable
     is_fortran = layout.permuted(range(rank)[::-1]).is_c_contiguous and not layout.is_c_contiguous
@@ -198,18 +210,14 @@ def _framed(
     source: View, widths: Sequence[tuple[int, int]], shape: tuple[int, ...], constants: Sequence[Any]
 ) -> list[Piece]:
     """Return the source and the slabs around it. A corner has the constant of the later axis."""
-    corner, inner = tuple([before for before, _ in widths]), source.layout.shape
-    pieces, type_ = [Piece(Box(corner, inner), source)], scalar_type(source.value.dtype)
-    for axis, (before, _) in enumerate(widths):
-        for start, width, number in zip(
-            (0, before + inner[axis]), widths[axis], constants[axis], strict=True
-        ):
-            with np.errstate(all="ignore"):
-                element = as_element(number, type_)
-            if element != number and (type_.kind != "f" or np.isinf(element)):  # NumPy may warn or raise
-                raise Unfusable
-            box = Box((*[0] * axis, start, *corner[axis + 1 :]), (*shape[:axis], width, *inner[axis + 1 :]))
-            pieces.append(Piece(box, element))
+    inner = Box(tuple([before for before, _ in widths]), source.layout.shape)
+    pieces, type_ = [Piece(inner, source)], scalar_type(source.value.dtype)
+    for box, number in zip(frame(inner, shape), itertools.chain(*constants), strict=True):
+        with np.errstate(all="ignore"):
+            element = as_element(number, type_)
+        if element != number and (type_.kind != "f" or np.isinf(element)):  # NumPy may warn or raise
+            raise Unfusable
+        pieces.append(Piece(box, element))
     return pieces
 
 

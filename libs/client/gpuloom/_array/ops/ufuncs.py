@@ -10,6 +10,7 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
+from gpuloom._array.graph.element_types import TYPE_OF_DTYPE
 from gpuloom._array.graph.limits import Unfusable
 from gpuloom._array.graph.operations import Elementwise
 from gpuloom_compiler import unpatched as np
@@ -178,9 +179,29 @@ def _ufunc_op(ufunc: np.ufunc, types: tuple[Any, ...]) -> Elementwise | None:
     return op if fits else None
 
 
+def _no_formula(*_: Node) -> Node:
+    raise IRError("the IR has no complex numbers")
+
+
+@cache
+def _complex_op(ufunc: np.ufunc, types: tuple[Any, ...]) -> Elementwise | None:
+    try:
+        *inputs, output = (TYPE_OF_DTYPE[dtype] for dtype in ufunc.resolve_dtypes((*types, None)))
+    except (TypeError, KeyError):
+        return None
+    op = Elementwise(ufunc.__name__, _no_formula, tuple(inputs), output, ufunc)
+    return op if op.is_complex and not ufunc.__name__.startswith("logical") else None
+
+
+def is_complex(type_: Any) -> bool:
+    return type_ is complex or getattr(type_, "kind", None) == "c"
+
+
 def op_for(ufunc: np.ufunc, types: tuple[Any, ...]) -> Elementwise:
-    """`types` has a dtype for each array or NumPy scalar, and `int` or `float` for a Python number."""
-    op = _ufunc_op(ufunc, types) if _formula(ufunc) else None
+    """`types` has a dtype for each array or NumPy scalar, and the type of each Python number."""
+    op = (
+        (_complex_op if any(map(is_complex, types)) else _ufunc_op)(ufunc, types) if _formula(ufunc) else None
+    )
     if op is None:
         raise Unfusable
     return op
@@ -213,7 +234,8 @@ def _constant_power(type_: Scalar, exponent: float) -> Elementwise:
 
 @cache
 def choice(type_: Scalar) -> Elementwise:
-    return Elementwise("where", select, (Scalar.BOOL, type_, type_), type_)
+    ufunc = (lambda *arrays, out: np.where(*arrays)) if type_.kind == "c" else None
+    return Elementwise("where", select, (Scalar.BOOL, type_, type_), type_, ufunc)
 
 
 @cache

@@ -126,7 +126,7 @@ def flatten(a: Any) -> Any:
 
 
 def copy(a: Any, order: str = "C") -> Any:
-    return elementwise.astype(a, dtype_of(a), order)
+    return elementwise.astype(a, dtype_of(a, takes_complex=True), order)
 
 
 def expand_dims(a: Any, axis: Any) -> Any:

@@ -5,6 +5,8 @@ from gpuloom_compiler.cpu.schedule import Access
 from gpuloom_compiler.ir.types import Scalar
 
 CACHE_LINE = 64
+#: How far ahead of its loads a stream is prefetched.
+PREFETCH_BYTES = 2048
 
 
 def lane_offsets(f: Function, stride: Value, lanes: int) -> Value:

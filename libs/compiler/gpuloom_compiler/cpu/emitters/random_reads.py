@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from gpuloom_compiler.cpu.emitters.access import PREFETCH_BYTES, prefetch
 from gpuloom_compiler.cpu.emitters.arithmetic import operate
 from gpuloom_compiler.cpu.llvm_builder import Function, Value, constant, i64, memory_type
 from gpuloom_compiler.ir.ops import Op
@@ -42,6 +43,7 @@ def consecutive_lookup(
     starts = f.intrinsic("usub.sat", length, i64(lanes - 1))
     for is_inside in f.cases(f.compare("ult", first, starts)):
         if is_inside:
+            prefetch(f, f.advance(pointer, "i8", i64(PREFETCH_BYTES)), lanes * type_.bits // 8)
             f.set(result, f.load(pointer, elem, lanes))
             continue
         last = f.binary("add", first, lanes - 1)

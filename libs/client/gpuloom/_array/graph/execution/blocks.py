@@ -2,7 +2,7 @@
 
 Casts and intermediate results then take no memory to speak of, and a result can go straight into its
 destination or over an input that nothing needs afterwards. The elements are the same as from whole arrays.
-A run with a function such as `exp` is shared out among the threads.
+A run with a function such as `exp`, or with complex numbers, is shared out among the threads.
 """
 
 import itertools
@@ -30,7 +30,7 @@ def is_blocked(value: Value) -> bool:
 
 def _is_function(value: Value) -> bool:
     op = _step(value).op
-    return type(op) is Elementwise and op.is_approximate
+    return type(op) is Elementwise and (op.is_approximate or op.is_complex)
 
 
 def runs(pending: Sequence[Value]) -> list[list[Value]]:

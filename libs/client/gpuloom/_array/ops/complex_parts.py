@@ -1,0 +1,31 @@
+"""The parts of a complex array, which are views of its memory that kernels can read, and its conjugate."""
+
+from typing import Any
+
+from gpuloom._array.graph.handle import Handle, dtype_of, peek
+from gpuloom._array.graph.identities import lift
+from gpuloom._array.graph.limits import Unfusable
+from gpuloom._array.ops.elementwise import call_ufunc
+from gpuloom._runtime.context import context
+from gpuloom_compiler import unpatched as np
+
+
+def _is_complex(array: Handle) -> bool:
+    return dtype_of(array, takes_complex=True).kind == "c"
+
+
+def conjugate(array: Handle) -> Any:
+    """The method, which gives a real array itself."""
+    return call_ufunc(np.conjugate, array) if _is_complex(array) else array
+
+
+def part(name: str, array: Any) -> Any:
+    """Return `array.real` or `array.imag`. Taking the second part leaves work on the first pending."""
+    if not (isinstance(array, Handle) and _is_complex(array) and context.is_guarded):
+        raise Unfusable
+    storage = array._storage
+    if not storage.is_shared:  # the readers of shared memory are already known to every write
+        storage.hand_out()
+    view = getattr(peek(array), name)
+    view.flags.writeable &= array._writeable
+    return lift(view)
