@@ -5,7 +5,7 @@ import textwrap
 import numpy as np
 import pytest
 
-from gpuloom._array.api import dispatch
+from gpuloom._array.api import call_sizes, dispatch
 from gpuloom._runtime.cost_model import CostModel
 from gpuloom._script.hooks import deferred
 from tests.support.clusters import gpuloom
@@ -86,6 +86,6 @@ def test_every_fused_call_that_computes_counts_towards_loading():
     forms = {function.__name__: form for function, form in dispatch.FUNCTIONS.items()} | dispatch.METHODS
     computing = {name for name, form in forms.items() if getattr(form, "func", form).__module__ != moves}
     describing = {"shape", "ndim", "size", "from_dlpack", "dot"}  # BLAS takes a product of stored arrays
-    assert computing - describing <= {*deferred.FUSED_NAMES, *deferred.EXACT_CALLS_US}
+    assert computing - describing <= {*deferred.FUSED_NAMES, *deferred.EXACT_CALLS_US, *call_sizes.CREATORS}
     assert all(map(deferred.is_fused_call, (np.exp, np.add.reduce, np.linalg.norm, np.where, abs)))
     assert not any(map(deferred.is_fused_call, (np.unique, np.dot, max, print)))

@@ -57,7 +57,7 @@ def _stepped(args: Sequence[Any]) -> int:
 
 #: These make an array from numbers alone, which costs NumPy one pass and is no reason to load the front end.
 CREATORS: dict[str, Callable[[Sequence[Any]], int]] = {
-    **dict.fromkeys(("ones", "full", "indices"), lambda args: _count(args[0])),
+    **dict.fromkeys(("ones", "full"), lambda args: _count(args[0])),
     "arange": _stepped,
     "linspace": lambda args: _count(args[2]) if len(args) > 2 else 0,
     "meshgrid": _crossed,

@@ -13,7 +13,8 @@ from gpuloom._array.graph.handle import Handle, is_array, is_worth_fusing, unlab
 from gpuloom._array.graph.limits import Unfusable
 from gpuloom._array.interop.fallback import fall_back
 from gpuloom._array.interop.gpu_sharing import borrowed, is_gpu_array
-from gpuloom._array.ops import elementwise, reductions, shaping, views
+from gpuloom._array.ops import composite, elementwise, reductions, routines, shaping, views
+from gpuloom._array.ops.threaded import gathers
 from gpuloom._compat.cpython import warnings_are_recorded
 from gpuloom._runtime.context import context
 from gpuloom._runtime.report import name_of
@@ -51,10 +52,11 @@ METHODS: dict[str, Function] = {
     "reshape": views.reshape,
     "transpose": views.transpose,
     **shaping.METHODS,
+    **routines.METHODS,
 }
 ATTRIBUTES = shaping.ATTRIBUTES
 #: These forms check all their arguments themselves, so their arrays may be real, in lists, or absent.
-_FREE_FORMS: dict[Function, Function] = {**shaping.FUNCTIONS}
+_FREE_FORMS: dict[Function, Function] = {**shaping.FUNCTIONS, **routines.FUNCTIONS}
 FUNCTIONS: dict[Function, Function] = {
     **{getattr(np, name): function for name, function in _SHARED.items()},
     np.amin: _SHARED["min"],
@@ -160,6 +162,10 @@ def _is_large_call(name: str, args: Sequence[Any]) -> bool:
 
 def record_function(function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     fused = FUNCTIONS.get(function)
+    if fused is not None and function is np.select and len(args) > 1:
+        args = [list(map(unlabelled, arg)) if type(arg) is list else unlabelled(arg) for arg in args]
+    if function is np.where and len(args) == 1 and is_worth_fusing(args[0]):
+        return record(gathers.nonzero, args, kwargs, function)
     if fused is not None and function in _FREE_FORMS:
         return record(fused, args, kwargs, function) if _is_large_call(function.__name__, args) else DECLINED
     if function is np.where:
@@ -181,12 +187,16 @@ def call_function(function: Function, args: Sequence[Any], kwargs: dict[str, Any
 def record_ufunc(ufunc: np.ufunc, method: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     if method == "outer" and _is_large_call(method, args):
         return record(partial(shaping.ufunc_outer, ufunc), args, kwargs, ufunc.outer)
+    if method in routines.UFUNC_METHODS and _is_large_call(method, args):
+        return record(partial(routines.UFUNC_METHODS[method], ufunc), args, kwargs, getattr(ufunc, method))
     if not any(map(is_worth_fusing, (*args, *kwargs.get("out", ())))):
         return DECLINED
     if method == "reduce" and is_array(args[0]):
         return record(partial(reductions.reduce_ufunc, ufunc), args, kwargs, ufunc.reduce)
     if method != "__call__":
         return DECLINED
+    if ufunc is np.logaddexp:
+        return record(composite.logaddexp, args, kwargs, ufunc)
     if ufunc is np.matmul:
         return record(reductions.dot, args, kwargs, ufunc)
     return record(partial(elementwise.call_ufunc, ufunc), args, kwargs, ufunc)

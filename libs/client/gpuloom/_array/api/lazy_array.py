@@ -27,6 +27,7 @@ from gpuloom._array.graph.limits import Unfusable
 from gpuloom._array.interop import gpu_sharing
 from gpuloom._array.interop.fallback import Crossing, as_lazy, fall_back, lazy_arrays_in, made_real
 from gpuloom._array.ops import views
+from gpuloom._array.ops.threaded import gathers, scatters
 from gpuloom._compat import cpython
 from gpuloom._runtime.context import context
 from gpuloom._runtime.report import name_of
@@ -232,6 +233,8 @@ class LazyArray(Handle):
                 return views.get_item(self, key)
         except Unfusable:
             pass
+        if (result := dispatch.record(gathers.get_item, (self, key), {}, operator.getitem)) is not DECLINED:
+            return result
         return fall_back("ndarray.__getitem__", operator.getitem, (self, key), {})
 
     def __setitem__(self, key: Any, source: Any) -> None:
@@ -252,7 +255,8 @@ class LazyArray(Handle):
                 return views.set_item(self, key, source)
         except Unfusable:
             pass
-        fall_back("ndarray.__setitem__", operator.setitem, (self, key, source), {})
+        if dispatch.record(scatters.set_item, (self, key, source), {}, operator.setitem) is DECLINED:
+            fall_back("ndarray.__setitem__", operator.setitem, (self, key, source), {})
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         return np.array(peek(self) if copy else expose(self), dtype, copy=copy)

@@ -11,6 +11,7 @@ from typing import Any
 from gpuloom._array.api import dispatch
 from gpuloom._array.api.lazy_array import LazyArray
 from gpuloom._array.interop.fallback import adopt, as_lazy, fall_back
+from gpuloom._array.ops import creators
 from gpuloom._compat.cpython import is_called_by_library
 from gpuloom._runtime.context import context
 from gpuloom_compiler import unpatched as np
@@ -105,6 +106,11 @@ class _Maker:
         self._name, self._real, self.__doc__ = name, real, real.__doc__
 
     def __getitem__(self, key: Any) -> Any:
+        if (
+            self._real is np.mgrid
+            and (grid := dispatch.record(creators.mgrid, (key,), {})) is not dispatch.DECLINED
+        ):
+            return grid
         return fall_back(self._name, self._real.__getitem__, (key,), {})
 
 

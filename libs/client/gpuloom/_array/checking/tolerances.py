@@ -19,7 +19,10 @@ SPECIAL = frozenset(("erf", "erfc", "ndtr", "expit"))
 INEXACT = frozenset(
     {re.sub("^a", "arc", op) for op in TRANSCENDENTAL} - SPECIAL | {"power", "float_power", "rpow", "ipow"}
 )
-SUMS = frozenset(("sum", "prod", "mean", "var", "std", "norm", "dot", "matmul", "reduce", "agg", "aggregate"))
+SUMS = frozenset((
+    "sum", "prod", "mean", "var", "std", "norm", "dot", "matmul", "reduce", "agg", "aggregate", "nansum",
+    "nanprod", "nanmean", "nanvar", "nanstd", "average", "einsum",
+))  # fmt: skip
 
 #: From the library's result, the error allowed in each element, as a multiple of the dtype's epsilon.
 Tolerance = Callable[[Any], Any]
@@ -74,6 +77,8 @@ def tolerance_for(name: str, inputs: Sequence[Any], over_sizes: Callable[[], Any
 def difference(ours: Any, theirs: Any, tolerance: Tolerance) -> str | None:
     if _is_labelled(theirs):
         return _between_frames(ours, theirs, tolerance)
+    if type(theirs) is tuple and type(ours) is tuple and len(ours) == len(theirs):
+        return next(filter(None, map(difference, ours, theirs, [tolerance] * len(ours))), None)
     if not isinstance(theirs, np.ndarray | np.generic | int | float):
         return None
     ours, theirs = np.asarray(ours), np.asarray(theirs)

@@ -14,7 +14,8 @@ from gpuloom._array.graph.recording import Input, conversion, fold_, map_, sized
 from gpuloom._array.graph.values import View
 from gpuloom._array.interop.fallback import adopt
 from gpuloom._array.ops.elementwise import common_type, scalar_type
-from gpuloom._array.ops.ufuncs import op_for
+from gpuloom._array.ops.short_sums import written_out
+from gpuloom._array.ops.ufuncs import choice, op_for
 from gpuloom._runtime.context import context
 from gpuloom_compiler import unpatched as np
 from gpuloom_compiler.ir import build
@@ -55,7 +56,8 @@ class _Reduction:
             raise Unfusable
 
     def fold(self, fold: Fold, type_: Scalar, source: View | None = None) -> View:
-        return fold_(conversion(type_), fold, source or self.source, self.axes)
+        total = fold_(conversion(type_), fold, source or self.source, self.axes)
+        return total._replace(value=written_out(total.value))
 
     def count(self) -> View | np.int64:
         if self.source.layout is UNSIZED:
@@ -167,10 +169,32 @@ def spread(
     return reduction.finish(_ufunc(np.sqrt, variance) if root else variance, at_least=ddof + 1)
 
 
+def moment_without_nans(name: str, a: Any, axis: int | None, keepdims: bool, ddof: int) -> Any:
+    """`nanmean`, `nanvar` or `nanstd` of floats. NumPy gets a lane with too few numbers, and warns."""
+    reduction, type_ = _Reduction(sized(capture(a)), axis, None, keepdims), _mean_type(a, None)
+    is_number = _ufunc(np.equal, reduction.source, reduction.source)
+    count = reduction.fold(Fold.ADD, Scalar.I64, is_number)
+
+    def mean_of(terms: View, count: View) -> View:
+        total = reduction.fold(Fold.ADD, type_, map_(choice(type_), [is_number, terms, type_.dtype.type(0)]))
+        return _as(type_, _ufunc(np.divide, total, count))
+
+    result = mean_of(reduction.source, count)
+    if name != "nanmean":
+        squares = _ufunc(np.square, _ufunc(np.subtract, reduction.source, result))
+        result = mean_of(squares, _ufunc(np.subtract, count, np.int64(ddof)))
+        result = _ufunc(np.sqrt, result) if name == "nanstd" else result
+    compute([result.value, count.value])
+    assert count.value.vector is not None
+    if count.value.vector.fetch().min() <= ddof:
+        raise Unfusable
+    return reduction.finish(result)
+
+
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
     if ord is not None or type(axis) is tuple:
         raise Unfusable
-    if axis is None and not keepdims and _is_for_blas(x):
+    if axis is None and not keepdims and is_for_library(x):
         flat = (
             (peek(x) if isinstance(x, Handle) else x).astype(_mean_type(x, None).dtype, copy=False).ravel("K")
         )
@@ -188,8 +212,8 @@ def is_ready(array: Any) -> bool:
     )
 
 
-def _is_for_blas(*arrays: Any, length: int = 1) -> bool:
-    """Return True if a product of these arrays is BLAS's to compute, by the rule for sums in `bits.py`.
+def is_for_library(*arrays: Any, length: int = 1) -> bool:
+    """Return True if a sum over these arrays is NumPy's or BLAS's to compute, by the rule in `bits.py`.
 
     A large result is always BLAS's, since a later comparison could not get its digits from NumPy's sum.
     """
@@ -212,7 +236,7 @@ def dot(a: Any, b: Any, /) -> Any:
         raise Unfusable
     type_ = common_type(a, b)
     length = a.shape[0] if a.ndim == 2 else b.shape[1] if b.ndim == 2 else 1
-    if type_.kind == "f" and _is_for_blas(a, b, length=length):
+    if type_.kind == "f" and is_for_library(a, b, length=length):
         return adopt(np.matmul(*(peek(x) if isinstance(x, Handle) else x for x in (a, b))))
     left, right = sized(capture(a)), sized(capture(b))
     if type_ is Scalar.BOOL or left.layout.shape[-1] != right.layout.shape[0]:

@@ -21,19 +21,19 @@ from gpuloom._script.syntax import OPERATORS
 #: NumPy's functions and methods that compute something, and that have a fused form. Ufuncs come on top.
 FUSED_NAMES = frozenset((
     "sum", "prod", "mean", "var", "std", "min", "max", "amin", "amax", "argmin", "argmax", "all", "any",
-    "count_nonzero", "norm", "clip", "round", "around", "where", "astype", "abs", "nansum", "nanprod",
-    "nanmean", "nanvar", "nanstd", "average",
+    "count_nonzero", "norm", "clip", "round", "around", "where", "astype", "abs",
 ))  # fmt: skip
 #: The calls whose fused forms have NumPy's bits at any size, with about NumPy's time for each element.
 EXACT_CALLS_US = {
     **dict.fromkeys((
         "roll", "pad", "concatenate", "concat", "stack", "vstack", "hstack", "dstack", "column_stack",
         "append", "repeat", "tile", "diff", "outer", "kron", "conj", "conjugate", "nanmin", "nanmax",
-        "nonzero", "flatnonzero", "bincount", "take", "compress",
+        "nonzero", "flatnonzero", "bincount", "take",
     ), 1e-3),
     **dict.fromkeys((
         "gradient", "angle", "cumsum", "cumprod", "nancumsum", "nancumprod", "accumulate", "take_along_axis",
-        "select", "isclose", "allclose", "polyval", "einsum", "nanargmin", "nanargmax", "at", "argwhere",
+        "select", "isclose", "allclose", "polyval", "einsum", "nanargmin", "nanargmax", "at",
+        "nansum", "nanprod", "nanmean", "nanvar", "nanstd", "average", "logaddexp",
     ), 4e-3),
     **dict.fromkeys((
         "sort", "argsort", "median", "percentile", "quantile", "nanmedian", "nanpercentile", "nanquantile",
