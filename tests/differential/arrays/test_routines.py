@@ -117,6 +117,12 @@ SCATTERS = """
     M[r, :] = k[:10]; M
     M[M[:, 0] > 0] = x[:10]; M
     x[b] = w[b]; x
+    x[b] = w[b] * 2 - x[b] ** 2; x
+    y = x[b] + 1; x[b] = y; x[b] = y * k[b]; x, y
+    x[b] = np.exp(w[b]); x
+    m = M > 0; M[m] += 1; M
+    c = b[::-1].copy(); x[b] = w[c]; x
+    m = b.copy(); y = w[m]; m[:] = b[::-1]; x[m] = y; x
     y = x + 1; x[b] = k[b]; y
     np.add.at(x, i, f); x
     np.add.at(i, k, 1); i
@@ -129,7 +135,8 @@ COUNTS_AND_SEARCHES = """
     np.bincount(k)
     np.bincount(r + 1500, minlength=4000)
     np.histogram(big)
-    np.histogram(np.where(big > 1.4, big.round(1), big), 30, (-1, 2)), np.histogram(big.round(), 8, (-4, 4))
+    np.histogram(np.where(big > 1.4, big.round(1), big), 30, (-1, 2))
+    np.histogram(big.round(), 8, (-4, 4))
     np.histogram(np.where(big > 3, np.nan, np.where(big < -3, np.inf, big)), 7, (-2.5, 2))
     np.histogram(big.astype('f4'), 33, (-1, 2.5), True)
     np.histogram(big, 20, weights=big * 3)
@@ -168,10 +175,12 @@ STATISTICS = """
     np.nanpercentile(n, [10, 90])
     np.nansum(n), np.nanmean(n), np.nanstd(n), np.nanvar(n.astype('f4'), ddof=1)
     np.nanmean(T, keepdims=True)
+    M.sum(0), M.mean(axis=0), M.astype('f4').mean(0), f.mean(), L.mean(1, keepdims=True), (M * -0.0).sum(0)
+    f.reshape(-1, 3).sum(0), T.sum((0, 2)), T[::-1, :, ::2].mean()
     np.average(x, weights=w), np.average(i, weights=k), np.average(f)
     np.average(M, 1, w[:10]), np.average(W, axis=0, weights=W * W, keepdims=True)
     np.sort(n)
-    np.sort(i, kind='stable')
+    np.sort(i)
     np.cumsum(k.reshape(-1, 4), 1, 'u1')
     np.cumsum(W * 2 + 1, axis=0), np.cumsum(W > 0, 0), np.cumsum(np.exp(M), 1)
     np.logical_or.accumulate(W > 2), np.minimum.accumulate(k.reshape(-1, 600))
@@ -187,6 +196,9 @@ ELEMENTWISE = """
     np.logaddexp(odd, x), np.logaddexp(0, f)
     np.einsum('ij,ij->i', M, M), np.einsum('ij,j', M, w[:10]), np.einsum('i,j->ij', x[:99], odd[:99])
     np.einsum('bij,bkj->bik', T, T), np.einsum('ijk->ij', T), np.einsum('ij,jk,ik->i', M, M[:10], M)
+    np.arange(5000), np.arange(9000, -7, -2), np.arange(0.3, 70, 0.013), np.arange(5000, dtype=float)
+    np.linspace(0.1, -7, 5001), np.linspace(0, 1, 5000, endpoint=False)
+    np.arange(6000)[::2].reshape(-1, 3) * 2
     np.ones((50, 60)), np.ones(5000, bool), np.full((70, 70), -0.0), np.full(5000, 7, 'i2')
     np.meshgrid(x[:70], k[:50])
     np.meshgrid(x[:20], f[:10], i[:30], indexing='ij')
@@ -259,7 +271,7 @@ DECLINED = """
     np.interp(x, s, w[:5])
     np.cumsum(x), np.cumsum(M), np.cumsum(Z, 1), np.cumsum(W, 1, int), np.maximum.accumulate(W, 0)
     np.cumsum(M, 2)
-    np.sort(odd), np.sort(Z, 0), np.argsort(k), np.sort(M, None)
+    np.sort(odd), np.sort(i, kind='stable'), np.sort(Z, 0), np.argsort(k), np.sort(M, None)
     np.sort(M, kind='slow')
     np.median(x.round(-3)), np.median(M.round(), 1), np.median(T, (0, 1)), np.median(b)
     np.percentile(x, 101)
@@ -275,6 +287,9 @@ DECLINED = """
     np.einsum('ij,j', M, w[:9])
     np.ones((1 << 40, 1 << 40))
     np.ones((-5000, -2))
+    np.arange(1 << 50)
+    np.arange(0, 9000, 0)
+    np.arange(-0.0, 5000), np.arange(5000, dtype='i2'), np.linspace(1, 1, 5000), np.linspace(0, [1, 2], 5000)
     np.full(5000, 'text'), np.full((500, 10), x[:10]), np.ones((500, 10), order='F')
 """
 
@@ -300,6 +315,7 @@ def test_a_lane_of_nans_warns(call, monkeypatch):
         np.nansum(n), np.nanmean(T, 1), np.nanstd(n, ddof=1), np.nanmax(T, 0), np.nanargmin(n)
         np.average(M, 1, w[:10]), np.einsum('ij,ij->i', M, M), np.einsum('i,j', k[:99], k[:99])
         np.isclose(odd, odd + x * 1e-5, equal_nan=True), np.select([b, n < 0], [x, 1]), np.ones(9000) * 2
+        m = b.copy(); x[m] = w[m] * 2; x, np.arange(9000, 0, -3) + 1, np.linspace(0.1, 7, 5000)[1:] * 2
     """),
 )
 def test_as_kernels(source, report, monkeypatch):
@@ -321,6 +337,15 @@ def test_short_sums_have_numpys_bits_without_storing_their_terms(length, dtype, 
     assert_same(
         gnp.linalg.norm(lazy(points) - centres[0], axis=1), np.linalg.norm(points - centres[0], axis=1)
     )
+
+
+@pytest.mark.parametrize(
+    "source",
+    ["np.ones((90, 90))", "np.full(9000, 2)", "np.arange(9000)", "np.linspace(0, 1, 9000)",
+     "np.mgrid[:90, :90]", "np.meshgrid(x[:90], x[:90])[1]", "x[b] = w[b] + 1; x"],
+)  # fmt: skip
+def test_stays_pending(source):
+    assert outcome(source, gnp, lazy)[0]._storage.value.vector is None
 
 
 @pytest.mark.parametrize("mode", ["default", "deferred 2"])

@@ -5,7 +5,7 @@ before the array front end is loaded, so it imports nothing of it. A call with w
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 #: In a longer list, only this many items are looked at.
@@ -73,6 +73,8 @@ RULES: dict[str, Callable[[Sequence[Any]], int]] = {
 }
 
 
-def elements(name: str, args: Sequence[Any]) -> int:
+def elements(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> int:
     """Return about how many elements a call of this name makes or reads, or zero if no rule covers it."""
-    return RULES[name](args) if args and name in RULES else 0
+    if not args or name not in RULES:
+        return 0
+    return RULES[name]([*args, *(kwargs[key] for key in ("num", "reps", "repeats") if key in kwargs)])

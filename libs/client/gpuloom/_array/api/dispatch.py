@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
-from types import TracebackType
+from types import FunctionType, TracebackType
 from typing import Any
 
 from gpuloom._array.api import call_sizes
@@ -13,7 +13,9 @@ from gpuloom._array.graph.handle import Handle, is_array, is_worth_fusing, unlab
 from gpuloom._array.graph.limits import Unfusable
 from gpuloom._array.interop.fallback import fall_back
 from gpuloom._array.interop.gpu_sharing import borrowed, is_gpu_array
-from gpuloom._array.ops import composite, elementwise, reductions, routines, shaping, views
+from gpuloom._array.ops import elementwise, reductions, shaping, views
+from gpuloom._array.ops.routines import composite
+from gpuloom._array.ops.routines import tables as routines
 from gpuloom._array.ops.threaded import gathers
 from gpuloom._compat.cpython import warnings_are_recorded
 from gpuloom._runtime.context import context
@@ -24,6 +26,14 @@ from gpuloom_compiler.ir.types import Fold
 Function = Callable[..., Any]
 
 _NUMPYS_OWN_TYPES = ("_ArrayFunctionDispatcher", "builtin_function_or_method")
+
+
+def _is_numpys(function: Any) -> bool:
+    if type(function) is FunctionType:
+        return str(function.__globals__.get("__name__")).startswith("numpy.")
+    return type(function).__name__ in _NUMPYS_OWN_TYPES
+
+
 #: Both a function and a method, with the same arguments after the array.
 _SHARED: dict[str, Function] = {
     "sum": reductions.sum_,
@@ -86,7 +96,7 @@ FUNCTIONS: dict[Function, Function] = {
     **_FREE_FORMS,
 }
 # A script may have replaced one of NumPy's functions before this module was loaded. Its own must be called.
-FUNCTIONS = {real: fused for real, fused in FUNCTIONS.items() if type(real).__name__ in _NUMPYS_OWN_TYPES}
+FUNCTIONS = {real: fused for real, fused in FUNCTIONS.items() if _is_numpys(real)}
 #: These take other libraries' GPU arrays too.
 _CONVERSIONS = frozenset((np.array, np.asarray, np.asanyarray, np.from_dlpack))
 #: What `record` gives when NumPy must take the call.
@@ -155,9 +165,9 @@ def record_attribute(array: Handle, name: str) -> Any:
     return DECLINED if fused is None else record(fused, (array,), {})
 
 
-def _is_large_call(name: str, args: Sequence[Any]) -> bool:
+def _is_large_call(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
     items = (item for arg in args for item in (arg[:_MAX_LISTED] if type(arg) in (list, tuple) else (arg,)))
-    return any(map(is_worth_fusing, items)) or call_sizes.elements(name, args) >= context.min_elements
+    return any(map(is_worth_fusing, items)) or call_sizes.elements(name, args, kwargs) >= context.min_elements
 
 
 def record_function(function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -167,7 +177,11 @@ def record_function(function: Function, args: Sequence[Any], kwargs: dict[str, A
     if function is np.where and len(args) == 1 and is_worth_fusing(args[0]):
         return record(gathers.nonzero, args, kwargs, function)
     if fused is not None and function in _FREE_FORMS:
-        return record(fused, args, kwargs, function) if _is_large_call(function.__name__, args) else DECLINED
+        return (
+            record(fused, args, kwargs, function)
+            if _is_large_call(function.__name__, args, kwargs)
+            else DECLINED
+        )
     if function is np.where:
         args = [unlabelled(arg) for arg in args]
     if fused is None or not args or not (is_array(args[0]) or function is np.where):
@@ -185,9 +199,9 @@ def call_function(function: Function, args: Sequence[Any], kwargs: dict[str, Any
 
 
 def record_ufunc(ufunc: np.ufunc, method: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    if method == "outer" and _is_large_call(method, args):
+    if method == "outer" and _is_large_call(method, args, kwargs):
         return record(partial(shaping.ufunc_outer, ufunc), args, kwargs, ufunc.outer)
-    if method in routines.UFUNC_METHODS and _is_large_call(method, args):
+    if method in routines.UFUNC_METHODS and _is_large_call(method, args, kwargs):
         return record(partial(routines.UFUNC_METHODS[method], ufunc), args, kwargs, getattr(ufunc, method))
     if not any(map(is_worth_fusing, (*args, *kwargs.get("out", ())))):
         return DECLINED

@@ -27,7 +27,8 @@ from gpuloom._array.graph.limits import Unfusable
 from gpuloom._array.interop import gpu_sharing
 from gpuloom._array.interop.fallback import Crossing, as_lazy, fall_back, lazy_arrays_in, made_real
 from gpuloom._array.ops import views
-from gpuloom._array.ops.threaded import gathers, scatters
+from gpuloom._array.ops.routines import masked_updates
+from gpuloom._array.ops.threaded import gathers
 from gpuloom._compat import cpython
 from gpuloom._runtime.context import context
 from gpuloom._runtime.report import name_of
@@ -255,7 +256,7 @@ class LazyArray(Handle):
                 return views.set_item(self, key, source)
         except Unfusable:
             pass
-        if dispatch.record(scatters.set_item, (self, key, source), {}, operator.setitem) is DECLINED:
+        if dispatch.record(masked_updates.set_item, (self, key, source), {}, operator.setitem) is DECLINED:
             fall_back("ndarray.__setitem__", operator.setitem, (self, key, source), {})
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:

@@ -11,7 +11,7 @@ from typing import Any
 from gpuloom._array.api import dispatch
 from gpuloom._array.api.lazy_array import LazyArray
 from gpuloom._array.interop.fallback import adopt, as_lazy, fall_back
-from gpuloom._array.ops import creators
+from gpuloom._array.ops.routines import creators
 from gpuloom._compat.cpython import is_called_by_library
 from gpuloom._runtime.context import context
 from gpuloom_compiler import unpatched as np

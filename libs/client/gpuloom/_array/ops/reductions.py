@@ -6,7 +6,7 @@ from typing import Any
 
 from gpuloom._array.graph import bits
 from gpuloom._array.graph.evaluation import compute
-from gpuloom._array.graph.handle import Handle, capture, dtype_of, is_array, peek, release
+from gpuloom._array.graph.handle import Handle, capture, dtype_of, explainable, is_array, peek, release
 from gpuloom._array.graph.layout import UNSIZED, dense, normal_axes
 from gpuloom._array.graph.limits import Unfusable
 from gpuloom._array.graph.operations import Elementwise
@@ -14,14 +14,16 @@ from gpuloom._array.graph.recording import Input, conversion, fold_, map_, sized
 from gpuloom._array.graph.values import View
 from gpuloom._array.interop.fallback import adopt
 from gpuloom._array.ops.elementwise import common_type, scalar_type
-from gpuloom._array.ops.short_sums import written_out
+from gpuloom._array.ops.short_sums import starts_from_zero, written_out
 from gpuloom._array.ops.ufuncs import choice, op_for
+from gpuloom._runtime import cost_model
 from gpuloom._runtime.context import context
 from gpuloom_compiler import unpatched as np
 from gpuloom_compiler.ir import build
 from gpuloom_compiler.ir.ops import Op
 from gpuloom_compiler.ir.types import Fold, Scalar
 
+_NARROW_COLUMNS = 32
 _ONE_EACH = Elementwise("one", lambda _: build.ONE, (Scalar.BOOL,), Scalar.I64)
 _IS_NEGATIVE_ZERO = Elementwise(
     "is_negative_zero",
@@ -99,8 +101,34 @@ def _mean_type(a: Any, dtype: Any) -> Scalar:
     return type_
 
 
+def _numpys_sum(a: Any, reduction: _Reduction, type_: Scalar, is_mean: bool) -> Any:
+    """Return a small sum of stored floats that is NumPy's to add, with no evaluation; or else None."""
+    value, layout = reduction.source
+    if not is_ready(a) or value.dtype != type_.dtype or type_.kind != "f" or context.costs.always_fuse:
+        return None
+    count = math.prod(layout.shape[axis] for axis in reduction.axes)
+    if not layout.size or layout.size // count >= context.min_elements:
+        return None
+    if not value.lineage.leaves_sums_to_library(layout.size >= bits.LARGE):
+        return None
+    real: Any = peek(a) if isinstance(a, Handle) else a
+    is_narrow = reduction.axes == (0,) and real.ndim == 2 and 1 < real.shape[1] <= _NARROW_COLUMNS
+    with np.errstate(all="ignore"):
+        if is_narrow and real.flags.c_contiguous and not reduction.keepdims and starts_from_zero():
+            total = np.einsum("ij->j", real)  # the same additions, in a loop with less to do for each row
+        else:
+            total = real.sum(reduction.axes, keepdims=reduction.keepdims)
+        result = (total / np.intp(count)).astype(real.dtype) if is_mean else total
+    context.costs.balance_us -= cost_model.RECORD_US
+    context.count_unfused(1 + is_mean)
+    context.latest_program = None
+    return explainable(result)
+
+
 def sum_(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False) -> Any:
     reduction, type_ = _Reduction(capture(a), axis, out, keepdims), _total_type(a, dtype)
+    if (total := _numpys_sum(a, reduction, type_, is_mean=False)) is not None:
+        return total
     return reduction.finish(reduction.fold(Fold.MAX if type_ is Scalar.BOOL else Fold.ADD, type_))
 
 
@@ -144,8 +172,10 @@ def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
 
 
 def mean(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False) -> Any:
-    reduction = _Reduction(capture(a), axis, out, keepdims)
-    return reduction.finish(reduction.mean(_mean_type(a, dtype)), at_least=1)
+    reduction, type_ = _Reduction(capture(a), axis, out, keepdims), _mean_type(a, dtype)
+    if (result := _numpys_sum(a, reduction, type_, is_mean=True)) is not None:
+        return result
+    return reduction.finish(reduction.mean(type_), at_least=1)
 
 
 def spread(

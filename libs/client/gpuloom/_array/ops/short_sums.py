@@ -58,14 +58,14 @@ def written_out(total: Value) -> Value:
             sums = list(map(plus, sums[::2], sums[1::2]))
         parts = sums + parts[whole:]
     result = reduce(plus, parts)
-    if _starts_from_zero():
+    if starts_from_zero():
         result = plus(result, total.dtype.type(0))
     result.value.lineage.form = total.lineage.form
     return result.value
 
 
 @cache
-def _starts_from_zero() -> bool:
+def starts_from_zero() -> bool:
     """Return True if NumPy's sum of negative zeros is positive."""
     return not np.signbit(np.full((2, 3), -0.0).sum(axis=1)[0])
 

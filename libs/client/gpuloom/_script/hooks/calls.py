@@ -76,7 +76,7 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Call:
     has_arrays = is_large(receiver) or any(map(is_large, given))
     package = _package(underlying, receiver)
     has_frames = package == "numpy" and any(kind(each) is LAZY_FRAME for each in given)
-    is_bulk = has_arrays or (package == "numpy" and _has_many_elements(function, receiver, args))
+    is_bulk = has_arrays or (package == "numpy" and _has_many_elements(function, receiver, args, kwargs))
     is_deferred = is_bulk and boundary.is_deferred_call(function)
     if is_deferred:
         is_deferred = not boundary.may_record(function.__name__, [receiver, *given])
@@ -124,14 +124,14 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Call:
     return prepared
 
 
-def _has_many_elements(function: Any, receiver: Any, args: Sequence[Any]) -> bool:
+def _has_many_elements(function: Any, receiver: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
     """Return True for a call of NumPy's that has large arrays in a list, or makes one from small ones."""
     name = getattr(function, "__name__", "")
     if name not in call_sizes.RULES or kind(receiver) is ARRAY:
         return False
     if name == "select" and args and type(args[0]) is list and LAZY_FRAME in map(kind, args[0]):
         return True
-    return call_sizes.elements(name, args) >= context.min_elements
+    return call_sizes.elements(name, args, kwargs) >= context.min_elements
 
 
 def _may_allocate(function: Any, package: str) -> bool:

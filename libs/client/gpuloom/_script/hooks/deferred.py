@@ -27,9 +27,10 @@ FUSED_NAMES = frozenset((
 EXACT_CALLS_US = {
     **dict.fromkeys((
         "roll", "pad", "concatenate", "concat", "stack", "vstack", "hstack", "dstack", "column_stack",
-        "append", "repeat", "tile", "diff", "outer", "kron", "conj", "conjugate", "nanmin", "nanmax",
-        "nonzero", "flatnonzero", "bincount", "take",
+        "append", "repeat", "tile", "diff", "outer", "kron", "conj", "conjugate", "take", "nonzero",
+        "flatnonzero",
     ), 1e-3),
+    **dict.fromkeys(("nanmin", "nanmax", "bincount", "flip", "flipud", "fliplr"), 0.0),  # these gain little
     **dict.fromkeys((
         "gradient", "angle", "cumsum", "cumprod", "nancumsum", "nancumprod", "accumulate", "take_along_axis",
         "select", "isclose", "allclose", "polyval", "einsum", "nanargmin", "nanargmax", "at",
@@ -41,6 +42,8 @@ EXACT_CALLS_US = {
     ), 10e-3),
     **dict.fromkeys(("searchsorted", "digitize", "interp"), 30e-3),
 }  # fmt: skip
+#: These gain only by working on several lanes at once, and so never on a vector.
+_ALONG_LANES = frozenset(("cumsum", "cumprod", "nancumsum", "nancumprod", "accumulate", "argsort"))
 #: About what NumPy takes for each element in an operator or a reduction, and in a function such as `exp`.
 _PASS_US, _FUNCTION_US = 1e-3, 5e-3
 _FUSED_TYPE_CODES = "?bBhHiIlLfdFD"
@@ -134,9 +137,13 @@ def repays_loading(name: str, operands: Sequence[Any]) -> bool:
     with context.lock:
         arrays = [each._real if type(each) is DeferredArray else each for each in operands]
     shapes = [each.shape[::-1] for each in arrays if boundary.kind(each) is boundary.ARRAY]
-    if name in EXACT_CALLS_US:
+    if name in _ALONG_LANES and all(len(shape) < 2 for shape in shapes):
+        library_us = 0.0
+    elif name in EXACT_CALLS_US:
         args = [each for each in arrays if each is not None and type(each).__name__ != "ufunc"]
-        library_us = max(call_sizes.elements(name, args), *map(math.prod, shapes), 0) * EXACT_CALLS_US[name]
+        library_us = (
+            max(call_sizes.elements(name, args, {}), *map(math.prod, shapes), 0) * EXACT_CALLS_US[name]
+        )
     else:
         elements = math.prod(map(max, zip_longest(*shapes, fillvalue=1)))
         if elements >= bits.LARGE:  # its bits may be a kernel's, and must not depend on when it runs

@@ -103,7 +103,7 @@ def _counts(bins: Any, limits: Any, values: Array, weights: Array | None = None)
         ordered = values[part][order]
         running = np.concatenate((np.zeros(1, weights.dtype), weights[part][order].cumsum()))
         places = ordered.searchsorted(edges[:-1], "left"), ordered.searchsorted(edges[-1:], "right")
-        return running[np.concatenate(places)]  # type: ignore[no-any-return]
+        return running[np.concatenate(places)]
 
     is_double = all(each is None or each.dtype == np.float64 for each in (values, weights, edges))
     is_even = is_double and np.ndim(bins) == 0 and _has_accurate_edges(edges, limits)

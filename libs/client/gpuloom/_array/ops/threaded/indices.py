@@ -46,7 +46,7 @@ def integers(item: Any) -> Any:
 
 def common_shape(keys: Sequence[Any]) -> tuple[int, ...]:
     try:
-        return keys[0].shape if len(keys) == 1 else np.broadcast_shapes(*(key.shape for key in keys))  # type: ignore[no-any-return]
+        return keys[0].shape if len(keys) == 1 else np.broadcast_shapes(*(key.shape for key in keys))
     except ValueError:
         raise Unfusable from None
 

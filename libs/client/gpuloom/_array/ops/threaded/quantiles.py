@@ -169,7 +169,7 @@ def _answers(question: _Question, rows: Array) -> Array:
         raise Unfusable
     lower, upper, weights = _neighbours(question, counts)
     low, high = np.take_along_axis(rows, lower, 1), np.take_along_axis(rows, upper, 1)
-    answers = _between(question, low, high, weights, is_odd=False)
+    answers: Array = _between(question, low, high, weights, is_odd=False)
     # For an odd count, NumPy doubles the middle element only in short lanes, and that can overflow.
     if (is_signed and not (low.all() and high.all())) or not np.isfinite(answers).all():
         raise Unfusable
@@ -190,7 +190,7 @@ def _combined(
         is_signed = not (low.all() and high.all()) and sorting.has_negative_zero(rows)
     if is_signed and not (low.all() and high.all()):  # which zero NumPy finds depends on its routine
         raise Unfusable
-    answers = _between(question, low, high, weights, is_odd=count % 2 == 1)
+    answers: Array = _between(question, low, high, weights, is_odd=count % 2 == 1)
     if (is_nan := greatest != greatest).any():
         answers[is_nan] = math.nan
     return answers
@@ -213,7 +213,7 @@ def _select(rows: Array, start: int, ranks: Sequence[int]) -> dict[int, Array]:
     )
 
 
-def _between(question: _Question, low: Array, high: Array, weights: Array, is_odd: bool) -> Array:
+def _between(question: _Question, low: Array, high: Array, weights: Array, is_odd: bool) -> Any:
     """NumPy's mean of the middle elements, or its interpolation from the nearer of two."""
     dtype = (
         low.dtype
@@ -221,7 +221,7 @@ def _between(question: _Question, low: Array, high: Array, weights: Array, is_od
         else np.float64
     )
     if question.fractions is None:
-        return low.astype(dtype) if is_odd else np.add(low, high, dtype=dtype) / 2  # type: ignore[no-any-return]
+        return low.astype(dtype) if is_odd else np.add(low, high, dtype=dtype) / 2
     gap = high - low
     return np.where(
         weights >= 0.5, high - gap * (1 - weights).astype(dtype), low + gap * weights.astype(dtype)

@@ -115,7 +115,12 @@ def at(ufunc: np.ufunc, a: Any, key: Any, source: Any, /) -> None:
     rest = a.shape[len(keys) :]
     if indices.is_mask(keys) or np.result_type(dtype, dtype_of(source)) != dtype or not a.size:
         raise Unfusable
-    if a.ndim == keys[0].ndim == 1 and source.ndim <= 1 and dtype_of(source) == dtype and not is_small_integer:
+    if (
+        a.ndim == keys[0].ndim == 1
+        and source.ndim <= 1
+        and dtype_of(source) == dtype
+        and not is_small_integer
+    ):
         raise Unfusable  # this is the form that NumPy is quick at
     source, *keys = reads = computed("at", source, *keys)
     keys, source = _checked(keys, a.shape, rest, source)

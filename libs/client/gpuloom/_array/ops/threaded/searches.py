@@ -73,7 +73,7 @@ def searchsorted(a: Any, v: Any, side: Any = "left") -> Any:
 
     def search(own: Array) -> Array:
         is_short = len(table) <= (_SHORT_TABLE // 4 if _is_smooth(own) else _SHORT_TABLE)
-        return count(own) if is_short else table.searchsorted(own, side)
+        return count(own) if is_short else table.searchsorted(own, "left" if side == "left" else "right")
 
     return _for_each_key(search, table, keys, np.intp)
 

@@ -48,6 +48,8 @@ def sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any
     if not passes.has_c_order(source):
         raise Unfusable
     if source.ndim == 1:
+        if kind is not None or stable:  # a stable sort is quick on runs that are in order
+            raise Unfusable
         return _sort_vector(source)
     out = passes.new_array(source.shape, source.dtype)
 
@@ -81,7 +83,7 @@ def _sort_vector(source: Array) -> Any:
 
 
 def _seems_ordered(source: Array) -> bool:
-    """Return True if the elements seem to be in order or all equal, which NumPy's sorts can exploit."""
+    """Return True if the elements seem to be in order or all equal, which NumPy's sort can exploit."""
     sample = source[:: max(len(source) // 64, 1)]
     return bool((sample[:-1] <= sample[1:]).all() or (sample[:-1] >= sample[1:]).all())
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from gpuloom._array.ops import composite, creators, einsum, statistics
+from gpuloom._array.ops.routines import composite, creators, einsum, ranges, statistics
 from gpuloom._array.ops.threaded import counting, gathers, quantiles, scans, scatters, searches, sorting
 from gpuloom_compiler import unpatched as np
 
@@ -45,6 +45,8 @@ _BY_NAME: dict[str, Form] = {
     "allclose": composite.allclose,
     "polyval": composite.polyval,
     "einsum": einsum.einsum,
+    "arange": ranges.arange,
+    "linspace": ranges.linspace,
     "ones": creators.ones,
     "full": creators.full,
     "meshgrid": creators.meshgrid,

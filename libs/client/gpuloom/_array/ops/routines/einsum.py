@@ -106,7 +106,7 @@ def _on_threads(
 
     def cut(parts: dict[str, slice]) -> list[passes.Array]:
         keys = (tuple([parts.get(label, slice(None)) for label in own]) for own in inputs)
-        return [array[(*key, ...)] for array, key in zip(arrays, keys, strict=True)]
+        return [array[key] for array, key in zip(arrays, keys, strict=True)]
 
     corner = np.einsum(subscripts, *cut(dict.fromkeys(extents, slice(2))))
     if not corner.flags.c_contiguous:

@@ -26,7 +26,8 @@ _LEAST_SIZE_RATIO = 32
 _LARGEST_UNCHECKED_BYTES = 1 << 30
 
 
-def _checked(shape: Any, dtype: np.dtype[Any]) -> tuple[int, ...]:
+def large_shape(shape: Any, dtype: np.dtype[Any]) -> tuple[int, ...]:
+    """Return a shape as a tuple, or decline unless it is worth a pending array."""
     extents = shape if type(shape) in (tuple, list) else (shape,)
     if not 0 < len(extents) <= MAX_RANK or not all(is_integer(each) and each > 0 for each in extents):
         raise Unfusable
@@ -44,17 +45,17 @@ def _checked(shape: Any, dtype: np.dtype[Any]) -> tuple[int, ...]:
 def _spread(small: Any, shape: tuple[int, ...]) -> View:
     """Return a private copy of the array, broadcast."""
     value, layout = capture(small.copy())
-    value.is_volatile = False
+    value.is_volatile = False  # nothing else has the copy
     return View(value, Layout(layout.offset, shape, layout.broadcast_strides(shape)))
 
 
-def _as_data(view: View) -> Any:
+def as_data(view: View) -> Any:
     view.value.lineage = bits.of_data()
     return release(view)
 
 
 def _filled(small: Any, shape: tuple[int, ...]) -> Any:
-    return _as_data(map_(conversion(scalar_type(small.dtype)), [_spread(small, shape)], c_order=True))
+    return as_data(map_(conversion(scalar_type(small.dtype)), [_spread(small, shape)], c_order=True))
 
 
 def ones(shape: Any, dtype: Any = None) -> Any:
@@ -70,7 +71,7 @@ def full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
             element = numbers(np.full(1, fill_value, dtype))
     except (ArithmeticError, TypeError, ValueError):
         raise Unfusable from None
-    return _filled(element, _checked(shape, element.dtype))
+    return _filled(element, large_shape(shape, element.dtype))
 
 
 def meshgrid(*vectors: Any, indexing: Any = "xy") -> tuple[Any, ...]:
@@ -81,7 +82,7 @@ def meshgrid(*vectors: Any, indexing: Any = "xy") -> tuple[Any, ...]:
     axes = list(range(len(vectors)))
     if indexing == "xy":
         axes[:2] = 1, 0
-    shape = _checked([len(vectors[axis]) for axis in axes], dtype_of(vectors[0]))
+    shape = large_shape([len(vectors[axis]) for axis in axes], dtype_of(vectors[0]))
     pairs = zip(computed("meshgrid", *vectors), axes, strict=True)
     return tuple([_filled(_along(vector, axis, len(shape)), shape) for vector, axis in pairs])
 
@@ -97,12 +98,12 @@ def mgrid(key: Any) -> Any:
         vectors: Sequence[Any] = [numbers(vector) for vector in np.ogrid[key]]
     except (ArithmeticError, TypeError, ValueError):
         raise Unfusable from None
-    shape = _checked([len(key), *(vector.size for vector in vectors)], vectors[0].dtype)
+    shape = large_shape([len(key), *(vector.size for vector in vectors)], vectors[0].dtype)
     op, grid = ufuncs.choice(scalar_type(vectors[0].dtype)), _spread(vectors[0], shape)
     for axis, vector in enumerate(vectors[1:], 1):
         is_own = _along(np.arange(len(key)) == axis, 0, len(shape))
         grid = map_(op, [_spread(is_own, shape), _spread(vector, shape), grid], c_order=True)
-    return _as_data(grid)
+    return as_data(grid)
 
 
 def _is_plain_slice(item: Any) -> bool:

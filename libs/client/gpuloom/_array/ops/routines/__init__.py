@@ -1,0 +1,1 @@
+"""NumPy's routines that are built from simpler operations, or from none but numbers."""
