@@ -37,10 +37,11 @@ Whatever is not listed as fused falls back: the real library runs it, and its re
 
 ## NumPy
 
-The dtypes are bool, the eight integers, float32 and float64, in up to 16 dimensions. Operators fuse where
-their ufuncs do, with broadcasting, in place and with `out=`. So do basic indexing, `a[mask]`, `a[mask] =
-scalar` and `a[slices] = b`. Reductions take `axis` and `keepdims`. `dot` and `@` fuse for a vector with a
-vector or a matrix.
+The dtypes are bool, the eight integers, float32 and float64, in up to 16 dimensions. Complex arrays are
+lazy too, and NumPy's loops compute them. Operators fuse where their ufuncs do, with broadcasting, in place
+and with `out=`. So do basic indexing, `a[mask]`, `a[indices]`, `a[mask] = b` and `a[slices] = b`, and the
+ufuncs' `reduce`, `outer`, `accumulate` and `at`. Reductions take `axis` and `keepdims`. `dot` and `@` fuse
+for a vector with a vector or a matrix.
 
 {numpy}
 
@@ -77,7 +78,7 @@ def _methods_of(kind: Any) -> set[str]:
 
 
 def _numpy() -> str:
-    fused = set(ufuncs.FUSED_UFUNCS["numpy"])
+    fused = {*ufuncs.FUSED_UFUNCS["numpy"], "logaddexp"}
     every = {value.__name__ for value in vars(np).values() if isinstance(value, np.ufunc)}
     return _table(
         {

@@ -24,13 +24,14 @@ FUSED_NAMES = frozenset((
     "count_nonzero", "norm", "clip", "round", "around", "where", "astype", "abs",
 ))  # fmt: skip
 #: The calls whose fused forms have NumPy's bits at any size, with about NumPy's time for each element.
+#: A call that gains too little to load the front end for has zero.
 EXACT_CALLS_US = {
     **dict.fromkeys((
         "roll", "pad", "concatenate", "concat", "stack", "vstack", "hstack", "dstack", "column_stack",
         "append", "repeat", "tile", "diff", "outer", "kron", "conj", "conjugate", "take", "nonzero",
         "flatnonzero",
     ), 1e-3),
-    **dict.fromkeys(("nanmin", "nanmax", "bincount", "flip", "flipud", "fliplr"), 0.0),  # these gain little
+    **dict.fromkeys(("nanmin", "nanmax", "bincount", "flip", "flipud", "fliplr", "real", "imag"), 0.0),
     **dict.fromkeys((
         "gradient", "angle", "cumsum", "cumprod", "nancumsum", "nancumprod", "accumulate", "take_along_axis",
         "select", "isclose", "allclose", "polyval", "einsum", "nanargmin", "nanargmax", "at",
