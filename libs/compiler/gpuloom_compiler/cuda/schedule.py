@@ -73,6 +73,7 @@ def _strided(kernel: Kernel, geometry: Geometry) -> Schedule:
     # A filter needs its iterations in the order of its threads.
     is_plain = len(ranks) == 1 and not kernel.tables and all(s.guard is None for s in kernel.root.sinks)
     items = max(min(_SPREAD_ITEMS, _MAX_SPREAD_STREAMS // max(len(kernel.streams), 1)), 1) if is_plain else 1
+    items = 1 << (items.bit_length() - 1)  # a thread's items are one pack, aligned to its size
     is_narrow = max(span, geometry.size) < _NARROW_LIMIT
     return Schedule(ranks, _group(kernel, geometry), items, frozenset(), items > 1, is_narrow)
 

@@ -56,6 +56,15 @@ def test_arrays_stay_on_the_gpu_between_evaluations(gpu):
     assert (gpu.driver.uploaded_bytes, gpu.driver.downloaded_bytes) == (DATA.nbytes, 8)
 
 
+def test_rolls_and_pads_fuse_on_the_gpu(report):
+    def program(m, a):
+        padded = m.pad(a * 2, 1, mode="edge")
+        return m.roll(a, (1, -2), (0, 1)) + padded[2:, :-2] - m.concatenate([a[:9] + 1, a[9:]])
+
+    assert_same(program(gnp, lazy(DATA.reshape(64, 64))), program(np, DATA.reshape(64, 64)))
+    assert devices(report) == ["Emulated GPU (in process)"]
+
+
 def test_small_work_stays_on_the_cpu(monkeypatch, gpu, report):
     monkeypatch.setattr(local_runner, "MIN_GPU_WORK_US", 200)
     assert_same(lazy(DATA) * 2, DATA * 2)

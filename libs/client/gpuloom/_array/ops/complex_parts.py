@@ -29,3 +29,7 @@ def part(name: str, array: Any) -> Any:
     view = getattr(peek(array), name)
     view.flags.writeable &= array._writeable
     return lift(view)
+
+
+def angle(z: Any) -> Any:
+    return call_ufunc(np.arctan2, part("imag", z), part("real", z))

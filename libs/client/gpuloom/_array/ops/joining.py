@@ -62,6 +62,8 @@ def joined(parts: Sequence[View], axis: Any) -> View:
     axis = one_axis(axis, rank := len(shapes[0]))
     if len({(len(shape), shape[:axis], shape[axis + 1 :]) for shape in shapes}) > 1:
         raise Unfusable
+    if rank > 1 and any(0 in shape for shape in shapes):  # its strides count in NumPy's choice of an order
+        raise Unfusable
     *starts, length = itertools.accumulate([shape[axis] for shape in shapes], initial=0)
     pieces = [
         Piece(Box(tuple(start * (at == axis) for at in range(rank)), part.layout.shape), part)

@@ -21,6 +21,7 @@ METHODS: dict[str, Callable[..., Any]] = {
     "squeeze": views.squeeze,
 }
 FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
+    np.angle: complex_parts.angle,
     np.append: joining.append,
     np.broadcast_to: views.broadcast_to,
     np.column_stack: joining.column_stack,
