@@ -59,7 +59,7 @@ def test_arrays_stay_on_the_gpu_between_evaluations(gpu):
 def test_rolls_and_pads_fuse_on_the_gpu(report):
     def program(m, a):
         padded = m.pad(a * 2, 1, mode="edge")
-        return m.roll(a, (1, -2), (0, 1)) + padded[2:, :-2] - m.concatenate([a[:9] + 1, a[9:]])
+        return m.roll(a, (1, -2), (0, 1)) + padded[2:, :-2] - m.concatenate([a[:20] + 1, a[20:]])
 
     assert_same(program(gnp, lazy(DATA.reshape(64, 64))), program(np, DATA.reshape(64, 64)))
     assert devices(report) == ["Emulated GPU (in process)"]

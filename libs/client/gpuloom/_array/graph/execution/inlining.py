@@ -19,6 +19,8 @@ from gpuloom_compiler import unpatched as np
 
 #: Writing an element to memory and reading it back takes about as long as this many simple operations.
 _STORE_WEIGHT = 64
+#: Reading one more piece of an assembled array, and choosing it or not, takes about this many.
+_CHOICE_WEIGHT = 8
 #: Beyond this many inlined operations, compiling them takes longer than storing would.
 _MAX_INLINED = 192
 
@@ -84,7 +86,12 @@ class Inlining:
         visits = sum(math.prod(w.domain) for w in windows if w) + size * (value in self._whole)
         if len(windows) > 1 and self.added_steps > _MAX_INLINED:
             return False
-        return visits <= size or (visits - size) * self._weight_behind(value) <= _STORE_WEIGHT * size
+        if visits <= size:
+            return True
+        boxes = value.step.boxes if value.step is not None else ()
+        choices = sum((len(pieces_in(w, boxes)) - 1) * math.prod(w.domain) for w in windows if w and boxes)
+        added = (visits - size) * self._weight_behind(value) + choices * _CHOICE_WEIGHT
+        return added <= _STORE_WEIGHT * size
 
     def _weight_behind(self, value: Value) -> int:
         """Return the weight of one element, with everything that is computed for it in the same loop."""
