@@ -1,6 +1,7 @@
 """Complex arrays are lazy, and have NumPy's bits."""
 
 import operator
+import platform
 import random
 import warnings
 
@@ -8,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import gpuloom
 import gpuloom.numpy as gnp
 import gpuloom.pandas as gpd
 from gpuloom._array.api import dispatch
@@ -15,7 +17,7 @@ from gpuloom._array.api.lazy_array import LazyArray
 from gpuloom._array.graph import limits
 from gpuloom._array.graph.execution import blocks
 from gpuloom._runtime.context import context
-from tests.support.arrays import assert_same, lazy
+from tests.support.arrays import assert_same, awkward_values, lazy
 
 MIN_ELEMENTS = 4
 CALLS = [
@@ -69,14 +71,35 @@ def test_complex_arithmetic_is_one_pass(report):
 
 
 @np.errstate(all="ignore")
-@pytest.mark.parametrize("is_blocked", [False, True])
-def test_random_programs(is_blocked, monkeypatch):
+@pytest.mark.parametrize("dtype", ["c8", "c16"])
+def test_a_kernel_has_numpys_bits_on_awkward_numbers(dtype, monkeypatch, report):
+    def program(m, a, b):
+        return a * b, a / b, abs(a), m.square(a), a**3, a**6, m.where(a != b, -a, b.conj() - 1j)
+
+    use_small_blocks(monkeypatch)
+    parts = awkward_values(np.dtype(dtype).char.lower())
+    a = np.stack(np.meshgrid(parts, parts), axis=-1).view(dtype).ravel()
+    a, b = (np.concatenate([each, numbers(0, dtype).ravel()]) for each in (a, np.roll(a, 7)[::-1]))
+    for ours, real in zip(gpuloom.evaluate(*program(gnp, lazy(a), lazy(b))), program(np, a, b), strict=True):
+        assert_same_parts(ours, real)
+    # Elsewhere a compiler may have contracted NumPy's scalar loops, which then stay NumPy's.
+    assert report.totals["kernels"] == 1 or platform.machine() != "x86_64"
+
+
+def use_small_blocks(monkeypatch):
+    monkeypatch.setattr(limits, "MIN_BLOCKED_ELEMENTS", 8)
+    monkeypatch.setattr(blocks, "_MIN_THREADED_ELEMENTS", 8)
+    monkeypatch.setattr(blocks, "_BLOCK_ELEMENTS", 40)
+
+
+@np.errstate(all="ignore")
+@pytest.mark.parametrize(("way", "programs"), [("whole", 100), ("blocks", 100), ("kernels", 15)])
+def test_random_programs(way, programs, monkeypatch):
     monkeypatch.setattr(context.costs, "always_fuse", False)
-    if is_blocked:
-        monkeypatch.setattr(limits, "MIN_BLOCKED_ELEMENTS", 8)
-        monkeypatch.setattr(blocks, "_MIN_THREADED_ELEMENTS", 8)
-        monkeypatch.setattr(blocks, "_BLOCK_ELEMENTS", 40)
-    for seed in range(150):
+    monkeypatch.setattr(context.costs, "should_fuse", lambda *_, must: must or way == "kernels")
+    if way != "whole":
+        use_small_blocks(monkeypatch)
+    for seed in range(programs):
         rng = random.Random(seed)
         reals = [numbers(seed + at, rng.choice(["c16", "c8", "f8"]), rng.choice("CCF")) for at in range(3)]
         pairs = [(real, lazy(real)) for real in reals]

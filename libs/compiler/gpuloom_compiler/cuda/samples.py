@@ -67,6 +67,9 @@ def _operations() -> Iterator[Sample]:
         ops = sorted(op for op, (_, kinds) in SIGNATURES.items() if type_.kind in kinds)
         values = {op: ir.collect(extent, ir.apply(op, *operands[: SIGNATURES[op][0]])) for op in ops}
         exact = [value for op, value in values.items() if op not in TRANSCENDENTAL]
+        if type_.kind == "f":  # the product's rounding error
+            error = ir.apply(Op.FMA, *operands, ir.apply(Op.NEG, ir.apply(Op.MUL, *operands)))
+            exact.append(ir.collect(extent, error))
         casts = [ir.collect(extent, ir.cast(operands[0], target)) for target in Scalar]
         yield _sample(f"{type_} arithmetic and casts", pairs, exact + casts)
         if type_.kind == "f":

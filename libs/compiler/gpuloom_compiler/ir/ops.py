@@ -74,6 +74,7 @@ class Op(StrEnum):
     SHL = auto()
     SHR = auto()
     COPYSIGN = auto()
+    FMA = auto()  # (a, b, c), all floats: a * b + c, rounded once
     EQ = auto()
     NE = auto()
     LT = auto()
@@ -179,6 +180,8 @@ def _derive(op: Op, operands: Sequence[Type], declared: Type | None, attr: int) 
             return scalar
         case Op.BITCAST, [Scalar() as source], Scalar() as target:
             return target if source.bits == target.bits and Scalar.BOOL not in (source, target) else None
+        case Op.FMA, [Scalar() as a, b, c], _ if a.kind == "f" and a is b is c:
+            return a
         case Op.NEW, _, _ if isinstance(declared, Builder):
             return declared if list(operands) == [Scalar.I64] * isinstance(declared, VecMerger) else None
         case Op.LOOKUP, [Vec(elem), Scalar.I64, otherwise], _ if otherwise is elem:

@@ -48,12 +48,32 @@ def compute(op: Op, type_: Scalar, operands: Sequence[Any]) -> Any:
     with np.errstate(all="ignore"):
         if op is Op.CAST:
             return _cast(operands[0], type_)
+        if op is Op.FMA:
+            return _multiply_add(*operands)
         if op in TRANSCENDENTAL:
             operands = [np.float64(operand) for operand in operands]
         if op is Op.POW:  # NumPy takes a scalar exponent of 0.5 for sqrt, which differs at -inf and -0
             return type_.dtype.type(np.power(np.full(2, operands[0]), np.full(2, operands[1]))[0])
         function = _NOT_IN_NUMPY.get(op) or getattr(np, numpy_name(op))
         return type_.dtype.type(function(*operands))
+
+
+def _multiply_add(a: Any, b: Any, c: Any) -> Any:
+    """Return `a * b + c`, rounded once."""
+    from fractions import Fraction  # slow to import, and seldom needed
+
+    if not (a and b and math.isfinite(a) and math.isfinite(b)):
+        return a * b + c
+    if not math.isfinite(c):
+        return c
+    exact = Fraction(float(a)) * Fraction(float(b)) + Fraction(float(c))
+    try:
+        nearest = float(exact)
+    except OverflowError:
+        nearest = math.inf if exact > 0 else -math.inf
+    if a.itemsize < 8 and nearest != exact and not np.float64(nearest).view(np.int64) & 1:
+        nearest = math.nextafter(nearest, math.inf if exact > nearest else -math.inf)  # odd, so it is no tie
+    return a.dtype.type(nearest)
 
 
 def common_length(op: Op, vectors: Sequence[Sized]) -> int:

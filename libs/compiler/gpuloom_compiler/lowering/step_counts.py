@@ -58,7 +58,7 @@ def _step(step: Step) -> Counter[str]:
         return Counter()
     if step.op is Op.ITER or step.op in RANDOM_READS:
         return _ACCESS + Counter(global_read_bytes=step.type.dtype.itemsize)
-    return _operation(Op.ADD if step.op is Op.RANGE else step.op, step.type)
+    return _operation({Op.RANGE: Op.ADD, Op.FMA: Op.MUL}.get(step.op, step.op), step.type)
 
 
 def _fold(merger: Merger) -> Counter[str]:

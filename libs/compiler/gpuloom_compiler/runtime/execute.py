@@ -63,6 +63,23 @@ def execute(
     return run.finish(args)
 
 
+def execute_map(
+    plan: Plan, args: Sequence[Any], device: Device, targets: Sequence[Target]
+) -> Execution | None:
+    """Run a plan of one map, with each output going to its target. Return None for any other plan.
+
+    A target may overlap an argument only where each iteration writes the elements that it alone reads.
+    """
+    check_arguments(plan.program, args)
+    if len(plan.launches) != 1 or sorted(plan.launches[0].results) != sorted(plan.outputs):
+        return None
+    run = _Run(
+        plan, plan.slots(args), device, None, None, places=dict(zip(plan.outputs, targets, strict=True))
+    )
+    run.take_steps()
+    return run.execution
+
+
 def _check_target(plan: Plan, into: Target) -> None:
     wanted = plan.program.outputs[0].type
     if not isinstance(wanted, Vec) or wanted.elem.dtype != into.array.dtype:
@@ -88,6 +105,8 @@ class _Run:
     into: Target | None
     cancelled: Callable[[], bool] | None
     spare: list[Any] = field(default_factory=list)
+    #: The targets of outputs, by their slots, that the caller knows can be written directly.
+    places: dict[int, Target] = field(default_factory=dict)
     execution: Execution = field(default_factory=Execution)
     written: bool = False
     vector_us: list[float] = field(default_factory=list)
@@ -140,7 +159,7 @@ class _Run:
         strides = [tuple([slots[slot] for slot in read.strides]) for read in launch.reads]
         sinks = list(zip(kernel.root.sinks, launch.results, strict=False))
         dense = [(sink, slot) for sink, slot in sinks if sink.is_dense]
-        targets: dict[int, Target] = {}
+        targets = dict(self.places)
         into = self.into if launch is self.plan.steps[-1][0] else None
         if into and self.can_write_directly(into, launch, extents[0], buffers, offsets, strides):
             targets = {slot: into for _, slot in dense if slot == self.plan.outputs[0]}

@@ -62,6 +62,9 @@ def test_every_exact_operation_and_cast_on_awkward_values(type_):
     operands = (ir.element(first), ir.element(second))
     ops = [op for op, (_, kinds) in SIGNATURES.items() if type_.kind in kinds and op not in TRANSCENDENTAL]
     values = [ir.apply(op, *operands[: SIGNATURES[op][0]]) for op in sorted(ops)]
+    if type_.kind == "f":
+        values += [ir.apply(Op.FMA, *operands, last) for last in (*operands, ir.apply(Op.MUL, *operands))]
+        values.append(ir.apply(Op.FMA, *operands, ir.apply(Op.NEG, ir.apply(Op.MUL, *operands))))
     values += [ir.cast(operands[0], target) for target in Scalar]
     program = Program((first.type,) * 2, tuple(ir.collect([ir.length(first)], value) for value in values))
     assert_same_outputs(

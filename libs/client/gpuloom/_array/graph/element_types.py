@@ -1,4 +1,4 @@
-"""The types of a lazy array's elements: the IR's scalars, and complex numbers, which only NumPy takes."""
+"""The types of a lazy array's elements: the IR's scalars, and complex numbers."""
 
 from enum import StrEnum
 from typing import Any

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from functools import cache
+from typing import Any
 
 from gpuloom._array.graph.bits import Form, Method
 from gpuloom._array.graph.buffers import reuse
@@ -194,9 +195,9 @@ def _run_pass(
             with reuse.offered(spare):
                 results = run_program(program_of(*form), args, len(pending), destination, in_process)
         else:
-            started = time.perf_counter()
-            results = _viewed(eager.compute(pending, outputs, destination, spare))
-            _count_eager(pending, by_library, time.perf_counter() - started)
+            started, launches = time.perf_counter(), list[Any]()
+            results = _viewed(eager.compute(pending, outputs, destination, spare, launches))
+            _count_eager(pending, by_library, time.perf_counter() - started, launches)
         for value in pending:
             value.was_computed = True
             value.lineage.note_computed(Method.KERNEL if fuses else Method.LIBRARY)
@@ -261,7 +262,7 @@ def _must_stay_in_process(pending: list[Value]) -> bool:
     return not context.costs.may_upload_shared(any(vector.resident for vector in shared))
 
 
-def _count_eager(pending: list[Value], by_library: bool, wall_s: float) -> None:
+def _count_eager(pending: list[Value], by_library: bool, wall_s: float, launches: Sequence[Any] = ()) -> None:
     """Account for a pass of NumPy's. One for its functions runs in blocks on our threads, so it is fused."""
     steps = [value.step for value in pending if value.step is not None]
     is_fused = by_library and not any(type(step.op) is Reduction for step in steps)
@@ -271,7 +272,9 @@ def _count_eager(pending: list[Value], by_library: bool, wall_s: float) -> None:
     if not is_fused:
         context.count_unfused(len(steps))
     elif context.report is not None:
-        outcome = Outcome([], 0, "cpu (in process, NumPy's loops)", wall_s * 1e6)
+        device = "cpu (in process)" if launches else "cpu (in process, NumPy's loops)"
+        compile_us = sum(launch.compile_us for launch in launches)
+        outcome = Outcome([], len(launches), device, wall_s * 1e6 - compile_us, compile_us)
         context.report.count_evaluation(len(steps), outcome, wall_s)
 
 

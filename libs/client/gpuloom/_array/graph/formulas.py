@@ -10,7 +10,7 @@ from gpuloom_compiler.ir import build
 from gpuloom_compiler.ir.errors import IRError
 from gpuloom_compiler.ir.nodes import Node, walk
 from gpuloom_compiler.ir.ops import COMPARISONS, SIGNATURES, TRANSCENDENTAL, Op
-from gpuloom_compiler.ir.semantics import numpy_name
+from gpuloom_compiler.ir.semantics import compute, numpy_name
 from gpuloom_compiler.ir.types import Fold, Scalar
 
 #: A function and the positions of its arguments, among the operands and the results before it.
@@ -121,7 +121,7 @@ def evaluate(steps: Sequence[Step], arrays: Sequence[Any]) -> Any:
 
 def _numpy_function(node: Node) -> Callable[..., Any] | None:
     assert isinstance(node.type, Scalar)
-    dtype = node.type.dtype
+    type_, dtype = node.type, node.type.dtype
     match node.op:
         case Op.PARAM:
             return lambda x: x
@@ -133,6 +133,8 @@ def _numpy_function(node: Node) -> Callable[..., Any] | None:
             return lambda x: x.view(dtype)
         case Op.SELECT | Op.IF:
             return np.where
+        case Op.FMA:
+            return np.vectorize(lambda *xs: compute(Op.FMA, type_, list(map(dtype.type, xs))), [dtype])
         case Op.ERF | Op.ERFC:
             return getattr(sys.modules.get("scipy.special"), node.op, None)
     return getattr(np, numpy_name(node.op)) if node.op in SIGNATURES else None

@@ -95,9 +95,9 @@ class Elementwise(Record, eq=False):
 
     @cached_property
     def is_complex(self) -> bool:
-        """Whether it takes or gives complex numbers. It then has no formula, and NumPy's loop computes it.
+        """Whether it takes or gives complex numbers. It then has the bits of NumPy's loop, and no `formula`.
 
-        That loop fuses a multiplication with an addition on some processors and for some strides.
+        `execution/complex_formulas.py` has formulas on pairs of floats for the usual ones.
         """
         return any(type_.kind == "c" for type_ in (*self.inputs, self.output))
 

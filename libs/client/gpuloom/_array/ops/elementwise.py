@@ -6,6 +6,7 @@ from typing import Any
 
 from gpuloom._array.graph import writes
 from gpuloom._array.graph.element_types import TYPE_OF_DTYPE
+from gpuloom._array.graph.execution.complex_formulas import depends_on_direction
 from gpuloom._array.graph.handle import Handle, capture, dtype_of, is_array, release
 from gpuloom._array.graph.limits import Unfusable
 from gpuloom._array.graph.operations import Elementwise
@@ -65,6 +66,9 @@ def inputs_for(op: Elementwise, items: Sequence[Any], at_once: bool = False) -> 
     inputs: list[Input] = []
     for item, type_ in zip(items, op.inputs, strict=True):
         if isinstance(item, Handle) or (type(item) is np.ndarray and item.ndim):
+            strides = item._layout.strides if isinstance(item, Handle) else item.strides
+            if op.is_complex and min(strides, default=0) < 0 and depends_on_direction(op):
+                raise Unfusable
             inputs.append(capture(item, can_wait, takes_complex=type_.kind == "c"))
         else:
             inputs.append(_scalar_input(item, type_))

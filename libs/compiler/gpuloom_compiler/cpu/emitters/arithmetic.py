@@ -14,7 +14,7 @@ _INTEGER = {Op.ADD: "add", Op.SUB: "sub", Op.MUL: "mul", Op.AND: "and", Op.OR: "
 _FLOAT = {Op.ADD: "fadd", Op.SUB: "fsub", Op.MUL: "fmul", Op.DIV: "fdiv"}
 _FLOAT_INTRINSICS = {
     Op.ABS: "fabs", Op.SQRT: "sqrt", Op.FLOOR: "floor", Op.CEIL: "ceil", Op.TRUNC: "trunc",
-    Op.RINT: "rint", Op.COPYSIGN: "copysign",
+    Op.RINT: "rint", Op.COPYSIGN: "copysign", Op.FMA: "fma",
 }  # fmt: skip
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from gpuloom._array.graph.buffers import reuse
-from gpuloom._array.graph.execution import blocks
+from gpuloom._array.graph.execution import blocks, complex_kernels
 from gpuloom._array.graph.layout import UNSIZED
 from gpuloom._array.graph.operations import Assembly, Elementwise, Reduction, expanded
 from gpuloom._array.graph.values import Operand, Value
@@ -30,11 +30,13 @@ def compute(
     pending: Sequence[Value],
     outputs: Sequence[Value],
     destination: Destination | None,
-    spare: Sequence[Value] = (),
+    spare: Sequence[Value],
+    launches: list[Any],
 ) -> list[Vector | None]:
     """Return the outputs' vectors. With a destination, the first is written there and returned as None.
 
-    The buffers of the `spare` inputs may be overwritten.
+    The buffers of the `spare` inputs may be overwritten. Kernels may stand in for NumPy's complex loops, and
+    their executions are added to `launches`.
     """
     last_reader = {source: value for value in pending for source in value.sources}
     kept, flat = set(outputs), dict[Value, Any]()
@@ -46,7 +48,7 @@ def compute(
             if blocks.is_blocked(run[0]):
                 direct = target if run[-1] is outputs[0] is pending[-1] else None
                 stored = [value for value in run if value not in done]
-                flat |= _compute_run(run, stored, flat, spent | done.intersection(spare), direct)
+                flat |= _compute_run(run, stored, flat, spent | done.intersection(spare), direct, launches)
             else:
                 flat[run[0]] = _compute(run[0], flat, spent)
             for source in spent:
@@ -67,7 +69,12 @@ def copy(source: Any, destination: Destination) -> None:
 
 
 def _compute_run(
-    run: list[Value], stored: list[Value], flat: dict[Value, Any], spent: set[Value], target: Any
+    run: list[Value],
+    stored: list[Value],
+    flat: dict[Value, Any],
+    spent: set[Value],
+    target: Any,
+    launches: list[Any],
 ) -> dict[Value, Any]:
     """Return the arrays of a run's `stored` values. The last goes into `target` if that changes no input."""
     assert run[0].step is not None
@@ -85,7 +92,11 @@ def _compute_run(
         else:
             arrays[value] = memory.allocate(math.prod(domain), value.dtype)
     arrays |= {value: flat[s] if s in flat else reuse.take_over(s) for value, s in inherited.items()}
-    blocks.compute(run, inputs, {v: a if a is target else a.reshape(domain) for v, a in arrays.items()})
+    results = {value: array if array is target else array.reshape(domain) for value, array in arrays.items()}
+    if (execution := complex_kernels.compute(run, inputs, results)) is not None:
+        launches.append(execution)
+    else:
+        blocks.compute(run, inputs, results)
     return arrays
 
 

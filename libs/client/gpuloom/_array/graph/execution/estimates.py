@@ -47,3 +47,11 @@ def estimate(pending: Sequence[Value], outputs: Sequence[Value], inlining: Inlin
     if largest is not None and largest.vector is not None and gpu_buffer(largest.vector) is not None:
         kernel_us *= _ON_A_GPU
     return Estimate(library_us, kernel_us, compile_us)
+
+
+def estimate_complex(run: Sequence[Value], moved_bytes: int) -> Estimate:
+    """Weigh one kernel against NumPy's loops in blocks, which take about half the time of whole arrays."""
+    steps = [value.step for value in run if value.step is not None]
+    library_us = sum(step.library_us for step in steps) / 2
+    kernel_us = moved_bytes * _KERNEL_US_PER_BYTE + 2 * _KERNEL_ARITHMETIC * library_us
+    return Estimate(library_us, kernel_us, _COMPILE_US + 3 * _COMPILE_US_PER_STEP * len(steps))

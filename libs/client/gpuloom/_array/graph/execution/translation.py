@@ -36,7 +36,9 @@ def translate(
 ) -> tuple[Program, list[Argument]]:
     """`pending` is all the work behind the outputs, sources first. `first` are the first parameters."""
     if any(value.dtype.kind == "c" for each in pending for value in (each, *each.sources)):
-        raise TypeError("work on complex numbers has no IR, because NumPy's own loops compute it")
+        raise TypeError(
+            "work on complex numbers cannot be explained or iterated, since the IR has no such type"
+        )
     form, args = describe(outputs, Inlining(outputs, pending), first)
     return program_of(*form), args
 
