@@ -6,19 +6,22 @@ stays NumPy's, because its untouched pages take no memory either, even after som
 
 import math
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 from gpuloom._array.graph import bits
 from gpuloom._array.graph.handle import capture, dtype_of, is_array, release
 from gpuloom._array.graph.layout import Layout, is_integer
 from gpuloom._array.graph.limits import MAX_RANK, Unfusable
-from gpuloom._array.graph.recording import conversion, map_
+from gpuloom._array.graph.operations import Elementwise
+from gpuloom._array.graph.recording import map_
 from gpuloom._array.graph.values import View
 from gpuloom._array.ops import ufuncs
 from gpuloom._array.ops.elementwise import scalar_type
 from gpuloom._array.ops.threaded.passes import computed, numbers
 from gpuloom._runtime.context import context
 from gpuloom_compiler import unpatched as np
+from gpuloom_compiler.ir.types import Scalar
 
 #: NumPy fills an array in less time than an evaluation takes, up to this many times the least lazy one.
 _LEAST_SIZE_RATIO = 32
@@ -55,7 +58,20 @@ def as_data(view: View) -> Any:
 
 
 def _filled(small: Any, shape: tuple[int, ...]) -> Any:
-    return as_data(map_(conversion(scalar_type(small.dtype)), [_spread(small, shape)], c_order=True))
+    return as_data(map_(_copy(scalar_type(small.dtype)), [_spread(small, shape)], c_order=True))
+
+
+@cache
+def _copy(type_: Scalar) -> Elementwise:
+    """Return a copy whose eager form writes straight into its result."""
+
+    def ufunc(elements: Any, out: Any) -> Any:
+        if out is None:
+            return elements.copy()
+        out[...] = elements
+        return out
+
+    return Elementwise("full", lambda element: element, (type_,), type_, ufunc)
 
 
 def ones(shape: Any, dtype: Any = None) -> Any:

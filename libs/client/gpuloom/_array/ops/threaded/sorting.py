@@ -53,12 +53,9 @@ def sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any
         return _sort_vector(source)
     out = passes.new_array(source.shape, source.dtype)
 
-    def sort_block(block: Block) -> None:
-        out[block] = source[block]
-        out[block].sort(axis, kind, stable=stable)
-
     with passes.replacing(out.size * _SORT_US):
-        on_threads(sort_block, lanes(source.shape, axis))
+        on_threads(lambda block: np.copyto(out[block], source[block]), passes.blocks(out.shape))
+        on_threads(lambda block: out[block].sort(axis, kind, stable=stable), lanes(source.shape, axis))
     return passes.finished(out)
 
 
