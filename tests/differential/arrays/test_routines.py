@@ -185,6 +185,7 @@ STATISTICS = """
     np.cumsum(W * 2 + 1, axis=0), np.cumsum(W > 0, 0), np.cumsum(np.exp(M), 1)
     np.logical_or.accumulate(W > 2), np.minimum.accumulate(k.reshape(-1, 600))
     np.nancumsum(T, 1)
+    y = W * 2; np.cumsum(y, 0), y, np.cumsum(y[1:], 0), np.cumsum((W + 1).reshape(-1, 6), 1)
 """.splitlines()
 ELEMENTWISE = """
     np.select([x > 50, n < 0], [f, 2], np.nan)

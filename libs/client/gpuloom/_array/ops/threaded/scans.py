@@ -4,9 +4,13 @@ import itertools
 import math
 from typing import Any
 
+from gpuloom._array.graph.buffers.reuse import is_dropped
 from gpuloom._array.graph.handle import Handle, capture, dtype_of, is_array, release
-from gpuloom._array.graph.limits import Unfusable
+from gpuloom._array.graph.layout import dense
+from gpuloom._array.graph.limits import MIN_REUSED_BYTES, Unfusable
+from gpuloom._array.graph.operations import Elementwise
 from gpuloom._array.graph.recording import conversion, map_
+from gpuloom._array.graph.values import Value, View, behind
 from gpuloom._array.ops import elementwise
 from gpuloom._array.ops.threaded import passes
 from gpuloom._array.ops.threaded.passes import Array, Block, computed, on_threads
@@ -89,13 +93,25 @@ def _buffers(array: Any, dtype: np.dtype[Any]) -> tuple[Array, Array, Any]:
     A pending value with no name is computed straight into the result, which is then scanned in place.
     """
     value = array._storage.value if isinstance(array, Handle) else None
-    if value is None or value.vector is not None or value.lineage.is_named or value.is_traced:
+    if value is None or not _is_temporary(value):
         [source] = computed("accumulate", array)
         return source, passes.new_array(source.shape, dtype), None
     value.lineage.show()
-    result = release(map_(conversion(elementwise.scalar_type(dtype)), [capture(array)], c_order=True))
+    step, layout = value.step, capture(array).layout
+    is_whole = layout == dense(layout.shape) and layout.size == value.likely_length and value.dtype == dtype
+    if is_whole and step is not None and type(step.op) is Elementwise and value.lineage.own is None:
+        result = release(View(Value.pending(step.op, step.domain, step.operands), layout))  # saves a copy
+    else:
+        result = release(map_(conversion(elementwise.scalar_type(dtype)), [capture(array)], c_order=True))
     out = passes.writable(result, ())
     return out, out, result
+
+
+def _is_temporary(value: Value) -> bool:
+    """A value that reads dropped buffers is better computed in one of them, which frees the others."""
+    if value.vector is not None or value.lineage.is_named or value.is_traced:
+        return False
+    return not any(is_dropped(each) and each.nbytes >= MIN_REUSED_BYTES for each in behind([value]))
 
 
 def _advance_together(ufunc: np.ufunc, source: Array, out: Array) -> None:
