@@ -9,6 +9,7 @@ import pytest
 import gpuloom.numpy as gnp
 from gpuloom._array.graph import limits
 from gpuloom._runtime.context import context
+from gpuloom_compiler.cpu.device import CpuDevice
 from gpuloom_compiler.runtime import banding
 from tests.support.arrays import assert_same, lazy
 
@@ -68,7 +69,7 @@ def test_every_time_step_of_rolls_is_one_kernel(report):
 def test_a_stencil_overwrites_its_own_input_in_bands(shape, reach, monkeypatch):
     monkeypatch.setattr(banding, "BAND_BYTES", 256)
     copies = []
-    monkeypatch.setattr(banding, "_copy", lambda *args, copy=banding._copy: copies.append(1) or copy(*args))
+    monkeypatch.setattr(CpuDevice, "copy", lambda *args, copy=CpuDevice.copy: copies.append(copy(*args)))
     real = np.random.default_rng(1).random(shape)
     ours, inner = lazy(real), (slice(1, -1),) * (len(shape) - 1)
     for t in (real, ours):

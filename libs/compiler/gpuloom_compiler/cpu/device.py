@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from gpuloom_compiler import unpatched as np
 from gpuloom_compiler.cpu import address_space, memory, schedule
-from gpuloom_compiler.cpu.workers import allowed_cores
+from gpuloom_compiler.cpu.workers import allowed_cores, share_items
 from gpuloom_compiler.ir.errors import IRError
 from gpuloom_compiler.lowering.kernel import Kernel
 from gpuloom_compiler.lowering.vector_steps import Arrays
@@ -58,6 +58,15 @@ class CpuDevice:
 
     def download(self, buffer: Any) -> NDArray[Any]:
         return np.asarray(buffer)
+
+    def copy(self, source: NDArray[Any], target: NDArray[Any]) -> None:
+        threads = min(self.threads, len(target))
+
+        def copy_part(at: int) -> None:
+            part = slice(len(target) * at // threads, len(target) * (at + 1) // threads)
+            target[part] = source[part]
+
+        share_items(copy_part, range(threads), threads, None)
 
     def arrays(self) -> AbstractContextManager[Arrays]:
         return nullcontext(_Arrays())

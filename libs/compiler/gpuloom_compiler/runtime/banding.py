@@ -12,9 +12,7 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from gpuloom_compiler import unpatched as np
-from gpuloom_compiler.cpu.workers import allowed_cores, share_items
-from gpuloom_compiler.runtime.device import Call, Device, Returned
+from gpuloom_compiler.runtime.device import Call, HostDevice, Returned
 from gpuloom_compiler.runtime.geometry import measure, row_major
 from gpuloom_compiler.runtime.tiling import launch_tiled
 
@@ -50,7 +48,7 @@ def bands_for(place: Any, reads: Sequence[tuple[int, tuple[int, ...]]]) -> Bands
 
 
 def launch_banded(
-    device: Device, call: Call, strides: Sequence[tuple[int, ...]], place: Any, bands: Bands
+    device: HostDevice, call: Call, strides: Sequence[tuple[int, ...]], place: Any, bands: Bands
 ) -> Returned:
     """Run a map with one result, into `place`. The call and `strides` have only the streams that are read."""
     row = place.shape[1:]
@@ -68,16 +66,7 @@ def launch_banded(
         total.compile_us += done.compile_us
         waiting.append((place[start:stop], buffer))
         while len(waiting) > (bands.delay if stop < len(place) else 0):
-            idle.append(_copy(*waiting.popleft()))
+            rows, buffer = waiting.popleft()
+            device.copy(buffer[: rows.size].reshape(rows.shape), rows)
+            idle.append(buffer)
     return total
-
-
-def _copy(place: Any, buffer: Any) -> Any:
-    rows, threads = buffer[: place.size].reshape(place.shape), min(allowed_cores(), len(place))
-
-    def copy_part(at: int) -> None:
-        part = slice(len(rows) * at // threads, len(rows) * (at + 1) // threads)
-        np.copyto(place[part], rows[part])
-
-    share_items(copy_part, range(threads), threads, None)
-    return buffer

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from numpy.typing import NDArray
 
@@ -68,3 +68,11 @@ class Device(Protocol):
         """Return how much of a lone inner loop's first axis one slice should take, or zero for all of it."""
 
     def launch(self, call: Call) -> Returned: ...
+
+
+@runtime_checkable
+class HostDevice(Device, Protocol):
+    """A back end whose buffers are NumPy arrays."""
+
+    def copy(self, source: NDArray[Any], target: NDArray[Any]) -> None:
+        """Copy between views of one shape that do not overlap, with no kernel to compile."""

@@ -14,7 +14,7 @@ from gpuloom_compiler.ir.types import SCALAR_OF_DTYPE, Appender, Vec
 from gpuloom_compiler.lowering.kernel import Kernel, Loop, Sink, Step, Stream
 from gpuloom_compiler.lowering.plan import HostStep, Iteration, Launch, Plan, VectorStep, held
 from gpuloom_compiler.runtime.banding import bands_for, launch_banded
-from gpuloom_compiler.runtime.device import Call, Device
+from gpuloom_compiler.runtime.device import Call, Device, HostDevice
 from gpuloom_compiler.runtime.errors import Cancelled
 from gpuloom_compiler.runtime.geometry import Geometry, measure, row_major
 from gpuloom_compiler.runtime.hash_aggregate import launch_with_tables
@@ -208,7 +208,7 @@ class _Run:
         kernel, array = launch.kernel, into.array
         scalars = [self.slots[slot] for slot in launch.scalars]
         is_map = extents == (into.shape,) and len(kernel.streams) == kernel.reads + 1
-        if not (is_map and isinstance(array, np.ndarray) and launch.results == self.plan.outputs):
+        if not (is_map and launch.results == self.plan.outputs and isinstance(self.device, HostDevice)):
             return False
         if any(getattr(each, "ndim", 0) and self.overlaps(each, array) for each in scalars):
             return False

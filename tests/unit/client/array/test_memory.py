@@ -10,6 +10,7 @@ import gpuloom.numpy as gnp
 from benchmarks import memory_programs
 from gpuloom._array.graph import evaluation, limits
 from gpuloom._array.graph.execution import blocks
+from gpuloom._array.graph.values import pending_behind
 from gpuloom._runtime.context import context
 from gpuloom._runtime.cost_model import CostModel
 from gpuloom_compiler.cpu import device, memory
@@ -162,3 +163,15 @@ def test_numpy_takes_over_when_llvm_cannot_load(monkeypatch, report):
     assert np.array_equal(_fresh() * 2 + 1, np.random.default_rng(0).random(N) * 2 + 1)
     assert report.notes == ["NumPy and pandas took over, because LLVM did not load."]
     assert not context.costs.can_compile
+
+
+def test_a_chain_of_stencils_does_not_keep_its_first_input(path):
+    def program(_):
+        x = _fresh()
+        for _ in range(8):
+            x = x[1:] - x[:-1]
+        assert len(pending_behind([x._storage.value])) <= 2
+        return x[0]
+
+    _peak(program)
+    assert _peak(program)[1] <= 2 * 8 * N + MARGIN

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import cache, lru_cache
 from itertools import chain, zip_longest
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 from gpuloom._array.graph.backlog import backlog
 from gpuloom._array.graph.evaluation import compute
@@ -20,6 +20,7 @@ from gpuloom._array.graph.values import (
     pending_behind,
 )
 from gpuloom._array.graph.windows import Box, Line, split_axes, split_strides, window_on
+from gpuloom._runtime.context import context
 from gpuloom_compiler import unpatched as np
 from gpuloom_compiler.ir.types import SCALAR_OF_DTYPE, Fold, Scalar
 
@@ -77,6 +78,11 @@ def record(
         Operand(i.value, i.layout.offset, next(strides)) if isinstance(i, View) else i for i in inputs
     ]
     for at in range(len(operands)):
+        if not _is_shifted(operands[at], domain):
+            continue
+        if context.holds_spare_memory:  # or a chain of stencils would keep its first input to the end
+            note_operands(op, operands)
+            backlog.release_dropped()
         if _can_fuse(operands[at], domain):
             continue
         if may_split and type(op) is Elementwise and op.is_local and (split := _split(operands, at, domain)):
@@ -87,9 +93,14 @@ def record(
     return Value.pending(op, domain, operands, selection)
 
 
+def _is_shifted(operand: Operand | np.generic, domain: tuple[int, ...]) -> TypeGuard[Operand]:
+    """Return True for a read of pending work that is not of all its elements, axis for axis."""
+    return type(operand) is Operand and operand.value.step is not None and axes_read(operand, domain) is None
+
+
 def _can_fuse(operand: Operand | np.generic, domain: tuple[int, ...]) -> bool:
     """Return False for pending work that a loop can read only once it is stored."""
-    if type(operand) is not Operand or operand.value.step is None or axes_read(operand, domain) is not None:
+    if not _is_shifted(operand, domain):
         return True
     value = operand.value
     return can_inline(value) and window_on(value.shape, Line(*operand[1:]), domain) is not None
