@@ -268,19 +268,34 @@ def replace_variables(frame: FrameType, names: Collection[str], replace: Callabl
     """Rebind those of a running frame's global and local variables that have these names."""
     for name in frame.f_globals.keys() & names:
         frame.f_globals[name] = replace(frame.f_globals[name])
-    present = [name for name in names if name in frame.f_code.co_varnames]
-    if not (present and frame.f_code.co_flags & _CO_OPTIMIZED):
-        return
-    variables = frame.f_locals
-    for name in present:
-        if name in variables:
-            variables[name] = replace(variables[name])
-    if type(variables) is dict:  # before Python 3.13 it is a snapshot
-        import ctypes
+    present = variables_of(frame, [name for name in names if name in frame.f_code.co_varnames])
+    set_variables(frame, {name: replace(value) for name, value in present.items()})
 
-        ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), ctypes.c_int(0))
-        if "locals" not in frame.f_code.co_names:
-            variables.clear()  # or it would keep every variable's old value alive
+
+def variables_of(frame: FrameType, names: Collection[str]) -> dict[str, Any]:
+    """Return those of a running function's variables that have these names, and are bound."""
+    if not (names and frame.f_code.co_flags & _CO_OPTIMIZED):
+        return {}
+    variables = frame.f_locals
+    found = {name: variables[name] for name in names if name in variables}
+    _drop_snapshot(frame, variables)
+    return found
+
+
+def set_variables(frame: FrameType, values: dict[str, Any]) -> None:
+    """Bind some of a running function's variables."""
+    if values:
+        (variables := frame.f_locals).update(values)
+        if type(variables) is dict:  # before Python 3.13 it is a snapshot
+            import ctypes
+
+            ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), ctypes.c_int(0))
+        _drop_snapshot(frame, variables)
+
+
+def _drop_snapshot(frame: FrameType, variables: Any) -> None:
+    if type(variables) is dict and "locals" not in frame.f_code.co_names:
+        variables.clear()  # or it would keep every variable's old value alive
 
 
 def holds_lock(lock: Any) -> bool:

@@ -30,6 +30,10 @@ class Context:
         self.min_elements = _min_elements(environ.get("GPULOOM_MIN_ELEMENTS") or "65536")
         self.costs = CostModel(always_fuse=environ.get("GPULOOM_ALWAYS_FUSE", "") not in ("", "0"))
         self.costs.on_no_room = lambda: self.stop_compiling("a ulimit leaves no room for LLVM")
+        #: Whether the script's loops are compiled where that pays, always or never.
+        self.compiles_loops = _choice(environ, "GPULOOM_COMPILE_LOOPS", ("auto", "always", "never"))
+        #: Stores the globals that a running compiled loop has assigned. None while none runs.
+        self.publish_loop_state: Callable[[], None] | None = None
         #: None unless `gpuloom run` or a benchmark wants one.
         self.report: Report | None = None
         #: Whether the real library repeats each recorded call, for `run --check`.
@@ -126,6 +130,12 @@ def _tight_limit() -> str | None:
         if 0 <= (limit := resource.getrlimit(kind)[0]) < _MIN_LIMIT_GIB << 30:
             return f"`ulimit {option}` allows {limit >> 20} MiB, and fusing needs {_MIN_LIMIT_GIB} GiB"
     return None
+
+
+def _choice(environ: Mapping[str, str], name: str, choices: tuple[str, ...]) -> str:
+    if (setting := environ.get(name) or choices[0]) not in choices:
+        raise ValueError(f"{name} is {setting!r}; it must be one of {', '.join(choices)}")
+    return setting
 
 
 def _min_elements(setting: str) -> int:

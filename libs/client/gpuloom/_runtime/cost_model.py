@@ -62,6 +62,8 @@ class CostModel:
         self.outlook = 0.0
         #: The size of the largest array that the script has worked on, to within a factor of two.
         self.largest_array = 0
+        #: NumPy's time for the array operations that were recorded or deferred, and how many were large.
+        self.array_us, self.large_operations = 0.0, 0
         #: How often a whole frame has been worked on, by either library.
         self.bulk_calls = 0
         #: The script's calls on frames, by their place and the size of the frame.
@@ -78,6 +80,7 @@ class CostModel:
     def should_load_front_end(self, library_us: float) -> bool:
         """Return True if this operation and those before it, with their likely repeats, repay the import."""
         self._deferred_us += library_us
+        self.array_us += library_us
         if _HOPED_SAVING * self._deferred_us * self._expected_repeats() >= _FRONT_END_START_US:
             return True
         self.balance_us += _WAITING_COST * library_us
@@ -91,6 +94,11 @@ class CostModel:
     def note_recorded(self, library_us: float) -> None:
         """Account for one array operation that is now pending."""
         self.balance_us += _HOPED_SAVING * library_us - RECORD_US
+        self.array_us += library_us
+        self.large_operations += library_us > 1500
+
+    def note_back_end_started(self) -> None:
+        self._forgone_us = None
 
     def note_library_pass(self, library_us: float, is_threaded: bool) -> None:
         """Account for recorded operations that NumPy's loops must compute. Threads save what was hoped."""

@@ -2,6 +2,7 @@
 
 import ast
 import builtins
+import copy
 import importlib
 import itertools
 import os
@@ -20,6 +21,7 @@ from gpuloom._script.compiler.rewriting import rewrite
 from gpuloom._script.compiler.scopes import Scopes
 from gpuloom._script.hooks.registry import give_hooks
 from gpuloom._script.hooks.sites import sites
+from gpuloom._script.source import Source
 
 #: `-m` does not make these the user's code.
 _NEVER_REWRITTEN = sys.stdlib_module_names | {"numba", "numpy", "pandas"}
@@ -34,12 +36,12 @@ class _Needs(NamedTuple):
     asks_about_ownership: bool
     imports_gpuloom: bool
 
-    def provide(self, as_written: CodeType) -> None:
+    def provide(self, source: Source) -> None:
         context.results_own_memory |= self.asks_about_ownership
         if self.imports_gpuloom:  # `gpuloom.explain` and the like need lazy arrays
             boundary.stop_deferring()
         for name in self.sites:
-            sites.add(as_written, name)
+            sites.add(source, name)
 
 
 def _rewritten(
@@ -60,8 +62,9 @@ def _rewritten(
 
 def instrument(tree: ast.Module, scopes: Scopes, as_written: CodeType) -> ast.Module:
     """Return the instrumented module, with its sites registered. `tree` is used up."""
+    source = Source(as_written, copy.deepcopy(tree))
     tree, needs = _rewritten(tree, scopes, as_written.co_filename, None)
-    needs.provide(as_written)
+    needs.provide(source)
     return tree
 
 
@@ -86,7 +89,7 @@ class Loader(SourceFileLoader):
                 compiled = self._compile(source, key)
         code, as_written, needs = compiled
         if needs is not None:
-            _Needs(*needs).provide(as_written)
+            _Needs(*needs).provide(Source(as_written, source))
         if context.report is not None:
             context.report.files.add(self.path)
         return code

@@ -51,8 +51,11 @@ class Machine(Record):
             self.cpu, self.feature_flags, opt=2, reloc="pic", codemodel="small"
         )
 
-    def object_code(self, text: str) -> bytes:
-        """Compile a module. Its vectors are already explicit, so only a few cheap passes are worthwhile."""
+    def object_code(self, text: str, is_scalar: bool = False) -> bytes:
+        """Compile a module. Its vectors are already explicit, so only a few cheap passes are worthwhile.
+
+        Code that `is_scalar` has many small blocks and checks, which a few more passes tidy.
+        """
         with _lock, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
             module.triple, module.data_layout = self.triple, str(self.target.target_data)
             module.verify()
@@ -61,6 +64,11 @@ class Machine(Record):
                 passes.add_always_inliner_pass()
                 passes.add_global_dead_code_eliminate_pass()
                 passes.add_sroa_pass()
+                if is_scalar:
+                    passes.add_simplify_cfg_pass()
+                    passes.add_instruction_combine_pass()
+                    passes.add_simplify_cfg_pass()
+                    passes.add_loop_rotate_pass()
                 passes.run(module, builder)
             return bytes(self.target.emit_object(module))
 
@@ -92,14 +100,14 @@ class Loaded(Record):
     library: Any
 
 
-def load(text: str, symbol: str, machine: Machine) -> Loaded:
+def load(text: str, symbol: str, machine: Machine, is_scalar: bool = False) -> Loaded:
     """Compile a module, or take it from the disk cache, and link its function `symbol`."""
     if not address_space.has_room_to_compile():
         raise CompilerUnavailable
     key = f"{llvm.llvm_version_info} {machine}\n{text}"
     code = disk_cache.read(key)
     if code is None:
-        code = machine.object_code(text)
+        code = machine.object_code(text, is_scalar)
         disk_cache.write(key, code)
     with _lock:
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol(symbol)

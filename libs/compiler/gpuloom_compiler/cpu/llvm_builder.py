@@ -174,7 +174,7 @@ class Function:
 
     def bits_of(self, mask: Value) -> Value:
         """Pack a vector of booleans into one integer."""
-        return self.emit(f"i{mask.lanes}", 0, f"bitcast {mask} to i{mask.lanes}")
+        return self.emit(f"i{mask.lanes}", 0, f"bitcast {mask} to i{mask.lanes}") if mask.lanes else mask
 
     def count_true(self, mask: Value) -> Value:
         return self.convert("zext", self.intrinsic("ctpop", self.bits_of(mask)), "i64")

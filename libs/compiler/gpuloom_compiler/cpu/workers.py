@@ -103,8 +103,8 @@ class _Pool:
     def offer(self, job: _Job, helpers: int) -> None:
         if _allowance.threads is not None:
             helpers = min(helpers, _allowance.threads - 1)
-        elif (self.is_forked or _is_spawned()) and not os.environ.get("GPULOOM_THREADS"):
-            return  # the parent process shares out the cores, most likely one to each child
+        elif is_confined():
+            return
         while self.size < helpers and not self.is_full:
             self.is_full = not self._start_thread()  # the caller does whatever work is left
         for _ in range(min(helpers, self.size)):
@@ -127,6 +127,11 @@ class _Pool:
 
 _pool = _Pool()
 os.register_at_fork(after_in_child=_pool.after_fork)
+
+
+def is_confined() -> bool:
+    """Return True if a parent process shares out the cores, most likely one to each child."""
+    return (_pool.is_forked or _is_spawned()) and not os.environ.get("GPULOOM_THREADS")
 
 
 def thread_limit() -> int | None:

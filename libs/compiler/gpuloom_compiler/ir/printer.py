@@ -45,7 +45,7 @@ class _Printer:
             if node.op is Op.RESULT:
                 text[node] = self.loop(node.args[0], text, indent)
                 continue
-            text[node] = _expression(node, [text[arg] for arg in node.args])
+            text[node] = expression(node, [text[arg] for arg in node.args])
             if node.body is not None:
                 call, text[node] = text[node], self.name()
                 self.lines.append(f"{indent}let {text[node]} = {call} with")
@@ -73,7 +73,7 @@ class _Printer:
         return name
 
 
-def _expression(node: Node, args: list[str]) -> str:
+def expression(node: Node, args: list[str]) -> str:
     match node.op:
         case Op.PARAM:
             return f"p{node.attr}"

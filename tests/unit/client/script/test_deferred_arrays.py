@@ -15,7 +15,8 @@ LOADED = "print('gpuloom._array.graph.handle' in __import__('sys').__dict__['mod
 LOADS = {
     "calls that NumPy keeps": ("a = np.ones(3_000_000)\nb = np.sort(a)[1:]\nb[5] = np.cumsum(a)[9]", False),
     "a little arithmetic": ("a = np.ones((400, 400))\nb = np.exp(a * 2).sum() + (a @ a)[0, 0]", False),
-    "arithmetic in a long loop": ("a = np.ones(500_000)\nfor _ in range(200):\n  a = a * 0.5 + 1", True),
+    "a compiled loop": ("a = np.ones(500_000)\nfor _ in range(900):\n  a = a * 0.5 + 1", False),
+    "functions in a long loop": ("a = np.ones(500_000)\nfor _ in range(200):\n  a = np.sin(a) + 1", True),
     "a broadcast whose bits may be a kernel's": ("b = np.ones((70_000, 1)) * np.ones(40)", True),
     "a script that imports gpuloom": ("import gpuloom\nb = np.ones(70_000) * 2", True),
 }

@@ -16,6 +16,7 @@ from gpuloom._script.compiler.discrete_uses import discrete_uses
 from gpuloom._script.compiler.expressions import Expressions
 from gpuloom._script.compiler.scopes import Scope, Scopes, parameters
 from gpuloom._script.compiler.statements import Statements
+from gpuloom._script.loops import candidates
 from gpuloom._script.syntax import (
     at,
     first_line,
@@ -29,8 +30,6 @@ from gpuloom._script.syntax import (
     with_finally,
 )
 
-#: A decorator with one of these in its name hands the function's bytecode to a compiler of its own.
-_COMPILERS = ("jit", "compile", "vectorize")
 #: Methods with these names or decorators can run where instrumented code has no hook, as in a test.
 _CALLED_IMPLICITLY = frozenset(("property", "cached_property")).union(
     f"__{name}__" for name in ("bool", "len", "str", "repr", "format", "hash", "eq", "index", "del")
@@ -40,9 +39,13 @@ _CALLED_IMPLICITLY = frozenset(("property", "cached_property")).union(
 def rewrite(tree: ast.Module, scopes: Scopes, filename: str, new_site: Callable[[str], str]) -> ast.Module:
     """Return the instrumented module. `tree` is used up. `new_site` names a new site of the given kind."""
     modules, discrete = scopes.module.imported - scopes.module.bound, discrete_uses(tree)
+    declared = (
+        each for scope in scopes.functions for each in scope.declarations if type(each) is ast.Nonlocal
+    )
+    candidates.mark(tree.body, new_site, {name for each in declared for name in each.names})
     for scope in scopes.functions:
         decorators = names_in(getattr(scope.node, "decorator_list", ()))
-        if scope.computes and not any(word in name for name in decorators for word in _COMPILERS):
+        if scope.computes and not candidates.has_compiler(scope.node):
             version = _version_lambda if type(scope.node) is ast.Lambda else _version_function
             version(Expressions(scope, modules, new_site, discrete), filename)
         if not _CALLED_IMPLICITLY.isdisjoint((getattr(scope.node, "name", ""), *decorators)):
@@ -52,6 +55,7 @@ def rewrite(tree: ast.Module, scopes: Scopes, filename: str, new_site: Callable[
     declarations = _hoisted_declarations(scopes.module)
     body = [*head, *declarations, *statements.block(tree.body[len(head) :])]
     _announce_ends_of_try(body, set())
+    candidates.add_entries(body, set())
     if "pandas" in scopes.imports and any(getattr(node, "attr", "") == "read_parquet" for node in walk(tree)):
         _load_frames_with_pandas(body)
     return ast.Module(body, tree.type_ignores)

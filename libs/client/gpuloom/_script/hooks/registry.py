@@ -11,6 +11,7 @@ from gpuloom._script import boundary
 from gpuloom._script.hooks import operators
 from gpuloom._script.hooks.calls import call, named_after
 from gpuloom._script.hooks.sites import sites
+from gpuloom._script.loops import hot_loops
 
 
 def reach(place: Place) -> None:
@@ -62,8 +63,9 @@ _HOOKS = (
     operators.binary, operators.identities, operators.in_place, operators.owner, operators.receiver,
     operators.second, operators.store, operators.store_owner, operators.subscript, operators.unary,
     operators.update_with, operators.updated,
+    hot_loops.loop_has_returned, hot_loops.loop_result, hot_loops.mend_traceback,
 )  # fmt: skip
-vars(sites.namespace).update({hook.__name__: hook for hook in _HOOKS}, context=context)
+vars(sites.namespace).update({hook.__name__: hook for hook in _HOOKS}, context=context, has_compiled=False)
 
 
 def give_hooks(namespace: dict[str, Any]) -> None:

@@ -44,6 +44,8 @@ class _DeferringHandler:
             return None
         if self._undelivered.locked():
             self._undelivered.release()
+        if context.publish_loop_state is not None:
+            context.publish_loop_state()
         return self.__wrapped__(number, frame)
 
     def _send_again(self, number: int) -> None:

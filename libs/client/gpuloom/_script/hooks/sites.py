@@ -6,7 +6,10 @@ from types import CodeType, FunctionType, SimpleNamespace
 from typing import Any
 
 from gpuloom._script.boundary import LAZY_ARRAY, arrays, is_large, kind
+from gpuloom._script.loops.candidates import is_resumable
+from gpuloom._script.loops.hot_loops import HotLoop
 from gpuloom._script.loops.loop_profiler import DirectCalls, FunctionSite, LoopSite
+from gpuloom._script.source import Source
 
 #: A function with `*args` or `**kwargs` would put lazy arrays into a tuple or a dict.
 _GATHERS_ARGUMENTS = 0x04 | 0x08
@@ -21,10 +24,19 @@ class Namespace:
         """Lazy frames reach this through a function's globals, to see what the function does."""
         return as_written(function)
 
+    def definition_of(self, function: FunctionType) -> tuple[Any, CodeType] | None:
+        """Return the syntax and the code as written of a function that the loop compiler may inline."""
+        site, code = sites.site_of(function.__code__), as_written(function).__code__
+        definition = None if site is None else site.source.definition_of(code)
+        if definition is None:
+            return None
+        body = definition.body if type(definition.body) is list else [definition.body]
+        return (definition, code) if is_resumable(body, set()) else None
+
     def switched_off(self) -> dict[str, Any]:
         """Return the attributes that make every function run as it was written."""
         switches = {name: False for name in list(vars(self)) if name.endswith("_fuses")}
-        return {**switches, "context": SimpleNamespace(reads_shared_memory=False)}
+        return {**switches, "has_compiled": False, "context": SimpleNamespace(reads_shared_memory=False)}
 
 
 class Sites:
@@ -34,15 +46,17 @@ class Sites:
         #: By the id of a function's code: that code, its site, and its code for direct calls.
         self._known: dict[int, tuple[CodeType, FunctionSite | None, CodeType | None]] = {}
 
-    def add(self, module: CodeType, name: str) -> None:
-        """Make a site of this module. Its name starts with "loop", "function" or "generator"."""
+    def add(self, source: Source, name: str) -> None:
+        """Make a site of this module. Its name starts with "loop", "hot", "function" or "generator"."""
         if name in self._names:  # the same code is loaded again
             return
         name = sys.intern(name)
         if name.startswith("loop"):
             self._names[name] = LoopSite(self._names, name)
+        elif name.startswith("hot"):
+            self._names[name] = HotLoop(self._names, name, source)
         else:
-            self._names[name] = FunctionSite(self._names, name, name.startswith("function"), module)
+            self._names[name] = FunctionSite(self._names, name, name.startswith("function"), source)
 
     def stop(self) -> None:
         """Run all functions as written from now on. Finalisers at exit may outlive gpuloom's modules."""
@@ -93,7 +107,7 @@ def as_written(function: Any) -> Any:
         return function
     own, positions = parts[0], set(parts[0].co_positions())
     place = own.co_qualname, own.co_firstlineno
-    found = [code for code in _within(site.module) if (code.co_qualname, code.co_firstlineno) == place]
+    found = [code for code in _within(site.source.code) if (code.co_qualname, code.co_firstlineno) == place]
     # Two lambdas can share a line, but not their columns.
     code = max(found, key=lambda each: len(positions.intersection(each.co_positions())))
     cells = dict(zip(own.co_freevars, function.__closure__ or (), strict=True))

@@ -11,13 +11,16 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain
 from operator import itemgetter, length_hint
-from types import CodeType, GeneratorType
+from types import FrameType, GeneratorType
 from typing import Any
 
 from gpuloom._compat import cpython
 from gpuloom._runtime.context import Context, context
 from gpuloom._script import boundary
 from gpuloom._script.boundary import Kind, handover
+from gpuloom._script.loops import hot_loops
+from gpuloom._script.loops.hot_loops import HotLoop
+from gpuloom._script.source import Source
 
 _STEP_US = 1.0
 #: A graph gains nothing until it has repeated, so a site gets this many steps whatever they cost.
@@ -65,24 +68,51 @@ class Site:
 class LoopSite(Site):
     #: Whether other code may run between the elements of a comprehension.
     _is_interleaved = False
+    #: The cost model's counts of array work when the last iteration began, if it was of this run.
+    _counts: tuple[float, int] | None = None
+    #: The size of the script's largest array when the loop was last found to be better off lazy.
+    _declined_at = -1
 
     def _begin(self) -> None:
         """A loop that has stopped gets its first few iterations again, since its arrays may have changed."""
         if not self.fuses:
             self.retry(is_brief=True)
-        self._balance_us = context.costs.balance_us
+        self._balance_us, self._counts = context.costs.balance_us, None
 
-    def iterate(self, items: Iterable[Any]) -> Iterator[Any]:
+    def is_for_compiler(self, hot: HotLoop | None, frame: FrameType, iterator: Any, left: float) -> bool:
+        """Return True if the rest of the loop should go to its compiled form, though its arrays are lazy.
+
+        Large operations stay lazy, since they have other last digits there, and may have other devices.
+        """
+        costs, earlier = context.costs, self._counts
+        if hot is None or not hot.is_on or costs.always_fuse or self._declined_at == costs.largest_array:
+            return False
+        if hot.compiled_at == costs.largest_array or context.compiles_loops == "always":
+            return True
+        self._counts = costs.array_us, costs.large_operations
+        if earlier is None or costs.array_us == earlier[0]:
+            return False
+        iteration_s = (costs.array_us - earlier[0]) / 1e6
+        hot.iteration_s, hot.spent_s = iteration_s, hot.spent_s + iteration_s
+        if costs.large_operations == earlier[1] and not context.is_checking:
+            if not hot_loops.pays(max(iteration_s * left, hot.spent_s), 1):
+                return False
+            if hot.loaded().take_over_from_lazy_arrays(frame, iterator):
+                return True
+        self._declined_at = costs.largest_array
+        return False
+
+    def iterate(self, items: Iterable[Any], hot: HotLoop | None) -> Iterator[Any]:
         """Return the items until the loop gives up, with no Python frame between it and their source."""
         self._begin()
-        run = _Run(self, boundary.hand_over(items))
+        run = _Run(self, boundary.hand_over(items), hot)
         return map(_second, zip(iter(run.goes_on, False), run.rest, strict=False))
 
-    def goes_on(self) -> bool:
+    def goes_on(self, hot: HotLoop | None) -> bool:
         """Return True if a `while` loop's next iteration should run instrumented."""
         if not self.fuses:
             self._begin()
-        if self.step():
+        if not self.is_for_compiler(hot, sys._getframe(1), None, 0) and self.step():
             return True
         boundary.leave()
         handover.rest = ()
@@ -110,13 +140,13 @@ class LoopSite(Site):
 class _Run:
     """One run of a `for` loop. It tells the cost model how much of the loop is still to come."""
 
-    def __init__(self, site: LoopSite, items: Iterable[Any]) -> None:
-        self._outer_outlook = context.costs.outlook
+    def __init__(self, site: LoopSite, items: Iterable[Any], hot: HotLoop | None) -> None:
+        self._outer_outlook, self._hot = context.costs.outlook, hot
         self._site, self._done = site, 0
         self._runs_code = boundary.kind(items) not in (Kind.CONTAINER, Kind.ARRAY)
         self._is_generator = type(items) is GeneratorType
         # A chain calls `__iter__` once, and from the script's frame. Some iterators start again at each call.
-        self.rest: Iterator[Any] = chain(items)
+        self.rest: Iterator[Any] = iter(items) if hot_loops.can_follow(items) else chain(items)
         self._length = 0
         if not self._runs_code:
             with suppress(OverflowError):  # a range can be longer than any list
@@ -124,8 +154,13 @@ class _Run:
 
     def goes_on(self) -> bool:
         self._done += 1
-        context.costs.outlook = (1 + self._outer_outlook) * max(self._length / self._done, 1) - 1
-        fuses = self._site.step()
+        # The first iteration of a loop that may be compiled loads nothing for the sake of the others.
+        length = 0 if self._hot and self._hot.is_on and self._done == 1 else self._length
+        context.costs.outlook = (1 + self._outer_outlook) * max(length / self._done, 1) - 1
+        left = self._length - self._done + 1
+        fuses = (
+            not self._site.is_for_compiler(self._hot, sys._getframe(1), self.rest, left) and self._site.step()
+        )
         if self._runs_code or not fuses:
             boundary.leave()
         if not fuses:
@@ -141,10 +176,9 @@ class _Run:
 class FunctionSite(Site):
     """A function as other code calls it: with real arrays, for a real result."""
 
-    def __init__(self, switches: dict[str, Any], name: str, is_timed: bool, module: CodeType) -> None:
+    def __init__(self, switches: dict[str, Any], name: str, is_timed: bool, source: Source) -> None:
         super().__init__(switches, name)
-        #: The function's module, compiled as it was written.
-        self.module = module
+        self.source = source
         self._is_timed = is_timed
         self.depth = 0
         #: The most elements that instrumented code has passed to it in one array.

@@ -13,7 +13,7 @@ import ast
 from collections.abc import Callable, Container
 from typing import Any
 
-from gpuloom._script.syntax import LOAD, at, changed, first_line, guard, hook, rebinding, walk
+from gpuloom._script.syntax import LOAD, at, changed, first_line, guard, hook, hook_attribute, rebinding, walk
 
 
 def versioned_loop(
@@ -24,21 +24,24 @@ def versioned_loop(
     announcement: list[ast.stmt],
 ) -> ast.stmt:
     """Join a loop as written with its instrumented copy. `announcement` says that its line is running."""
-    place = first_line(loop)
+    place, name = first_line(loop), getattr(loop, "hot_site", None)
+    hot = name and hook_attribute(place, name)
     if isinstance(loop, ast.For):
         named = [loop.target, *loop.body, *loop.orelse]
-        instrumented = changed(instrumented, iter=hook(loop.iter, f"{site}.iterate", instrumented.iter))
+        instrumented = changed(instrumented, iter=hook(loop.iter, f"{site}.iterate", instrumented.iter, hot))
         loop = changed(loop, iter=hook(loop.iter, "rest"))
     else:
         named = [loop]
-        test = at(loop.test, ast.BoolOp, ast.And(), [hook(loop.test, f"{site}.goes_on"), instrumented.test])
+        test = at(
+            loop.test, ast.BoolOp, ast.And(), [hook(loop.test, f"{site}.goes_on", hot), instrumented.test]
+        )
         instrumented = changed(instrumented, test=test)
     names = {node.id: None for node in walk(*named) if type(node) is ast.Name}
     as_written = [*announcement, *(_made_real(place, name) for name in names if name in private), loop]
     # The loop's line is announced again after each iteration, so that it gets the time of fetching items.
     body = [*instrumented.body, *announcement]
     choice = at(place, ast.If, hook(place, "gave_up"), as_written, instrumented.orelse)
-    return changed(instrumented, body=body, orelse=[choice])  # type: ignore[no-any-return]
+    return changed(instrumented, body=body, orelse=[choice], hot_site=None)  # type: ignore[no-any-return]
 
 
 def _made_real(place: ast.AST, name: str) -> ast.stmt:

@@ -132,6 +132,8 @@ def _truncated_quotient(f: Function, type_: Scalar, a: Value, b: Value) -> Value
         doubles = [f.convert(f"{sign}itofp", operand, "double") for operand in (a, b)]
         return f.convert(f"fpto{sign}i", f.binary("fdiv", *doubles), a.elem)
 
+    if not a.lanes:
+        return f.binary(f"{sign}div", a, b)
     if type_.bits < 64:
         return through_doubles()
     magnitudes = [operate(f, Op.ABS, type_, operand) for operand in (a, b)]

@@ -1,0 +1,145 @@
+"""Where a loop finds what it reads from outside: in variables, attributes and items, or as it is given."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Callable, Mapping, Sequence
+from types import MemberDescriptorType, ModuleType
+from typing import Any, NamedTuple
+
+#: What a place holds if it is empty.
+MISSING: Any = object()
+
+
+class Fixed:
+    """One particular object. It serves as a key, and as the kind of a value that is known when compiling."""
+
+    __slots__ = ("_key", "value")
+
+    def __init__(self, value: Any) -> None:
+        self.value, self._key = value, value if type(value) is str else id(value)
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is Fixed and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+
+class Place(NamedTuple):
+    """`fetch(what the parent holds, key)` gives its object, and runs none of the script's code."""
+
+    parent: Place | None
+    fetch: Callable[[Any, Any], Any]
+    key: Any
+
+
+class Roots(NamedTuple):
+    """What one run of a loop starts from. Places with no parent fetch from this."""
+
+    locals: Mapping[str, Any]
+    globals: dict[str, Any]
+    given: Sequence[Any]
+
+
+def local(roots: Roots, name: str) -> Any:
+    return roots.locals.get(name, MISSING)
+
+
+def given(roots: Roots, at: int) -> Any:
+    return roots.given[at]
+
+
+def fixed(_: Roots, key: Fixed) -> Any:
+    return key.value
+
+
+def _globals(roots: Roots, _: None) -> Any:
+    return roots.globals
+
+
+GLOBALS = Place(None, _globals, None)
+
+
+def global_(namespace: Any, name: str) -> Any:
+    if type(namespace) is not dict:
+        return MISSING
+    found = namespace.get(name, MISSING)
+    return vars(builtins).get(name, MISSING) if found is MISSING else found
+
+
+def item(container: Any, key: Any) -> Any:
+    if type(container) is dict:
+        return container.get(key, MISSING)
+    is_inside = issubclass(type(container), tuple) and -tuple.__len__(container) <= key < tuple.__len__(
+        container
+    )
+    return tuple.__getitem__(container, key) if is_inside else MISSING
+
+
+def attribute(owner: Any, key: tuple[type, str]) -> Any:
+    """Return an attribute that `is_plain_attribute` has passed for this class. A method comes unbound."""
+    class_, name = key
+    if type(owner) is not class_:
+        return MISSING
+    try:
+        found = getattr(owner, name)
+    except (AttributeError, ValueError):  # a closure's cell can be empty
+        return MISSING
+    return getattr(found, "__func__", found) if is_method(owner, name, found) else found
+
+
+def is_method(owner: Any, name: str, found: Any) -> bool:
+    return (
+        type(found).__name__ == "method"
+        and found.__self__ is owner
+        and name not in getattr(owner, "__dict__", ())
+    )
+
+
+def class_member(class_: type, name: str) -> Any:
+    return next((vars(each)[name] for each in class_.__mro__ if name in vars(each)), MISSING)
+
+
+def is_plain_attribute(class_: type, name: str, is_stored: bool = False) -> bool:
+    """Return True if reading or setting this attribute of an instance runs nobody's code."""
+    if class_ is ModuleType:
+        return True
+    hooks = ("__getattribute__", "__getattr__", *["__setattr__"] * is_stored)
+    if any(
+        type(class_member(class_, hook)).__name__ not in ("object", "wrapper_descriptor") for hook in hooks
+    ):
+        return False
+    member = type(class_member(class_, name))
+    is_field = member is MemberDescriptorType or (member.__name__ == "_tuplegetter" and not is_stored)
+    return is_field or not hasattr(member, "__get__") or member.__name__ in ("function", "staticmethod")
+
+
+def put(place: Place, parent: Any, value: Any) -> None:
+    """Store into a place that is no local variable, given what its parent holds."""
+    if place.fetch is attribute:
+        setattr(parent, place.key[1], value)
+    else:
+        parent[place.key] = value
+
+
+class Reader:
+    """Fetches a list of places, in which each comes after its parent."""
+
+    def __init__(self, places: Sequence[Place]) -> None:
+        self.positions = {place: at for at, place in enumerate(places, 1)}
+        self._steps = [(self.position_of(each.parent), each.fetch, each.key) for each in places]
+
+    def position_of(self, place: Place | None) -> int:
+        return 0 if place is None else self.positions[place]
+
+    def read(self, roots: Roots) -> list[Any]:
+        """Return the roots, and then the object in each place."""
+        found: list[Any] = [roots]
+        for parent, fetch, key in self._steps:
+            found.append(fetch(found[parent], key))
+        return found
+
+
+def fetch(place: Place, roots: Roots) -> Any:
+    return place.fetch(roots if place.parent is None else fetch(place.parent, roots), place.key)

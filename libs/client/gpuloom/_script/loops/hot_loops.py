@@ -1,0 +1,223 @@
+"""Times the loops that run as written, and hands those that repay it to the loop compiler.
+
+Compiled code has the interpreter's bits, so a clock may decide this, unlike what the cost model decides.
+"""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from operator import length_hint
+from time import perf_counter
+from types import FrameType, ModuleType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from gpuloom._compat import cpython
+from gpuloom._runtime.context import context
+from gpuloom._script import boundary
+from gpuloom._script.source import Source
+
+if TYPE_CHECKING:
+    from gpuloom._script.loops.versions import Versions
+
+#: The interpreter runs this long between two looks at the clock.
+_CHUNK_S = 0.002
+#: A loop whose runs are shorter than this, over so many of them, is not timed any longer.
+_MIN_RUN_S, _JUDGED_RUNS = 20e-6, 200
+#: A loop that may end early is expected to last at most so many times as long as it has.
+_MAX_OUTLOOK = 8
+#: A function that has been called again is expected to be called so many more times.
+_EXPECTED_CALLS = 8
+_WATCHED = (
+    "range",
+    "list",
+    "tuple",
+    "enumerate",
+    "zip",
+    "range_iterator",
+    "list_iterator",
+    "tuple_iterator",
+    "iterator",
+)
+
+
+class Progress(NamedTuple):
+    """What is left of a loop after compiled code has had its chance."""
+
+    iterator: Any
+    is_over: bool = False
+    has_moved: bool = False
+
+
+class Clock:
+    """The time that has passed, less that spent compiling and in compiled code."""
+
+    def __init__(self) -> None:
+        self.excluded_s = 0.0
+
+    def now(self) -> float:
+        return perf_counter() - self.excluded_s
+
+
+clock = Clock()
+#: What compiled loops have returned, by the id of the frame that must now return it.
+results: dict[int, Any] = {}
+
+
+def _versions() -> ModuleType:
+    with boundary.collector_paused():
+        return importlib.import_module("gpuloom._script.loops.versions")
+
+
+class HotLoop:
+    """One loop of the script. Its name holds its line, its column, and whether it lies within another."""
+
+    def __init__(self, switches: dict[str, Any], name: str, source: Source) -> None:
+        self.switches, self._switch, self.source = switches, sys.intern(f"{name}_fuses"), source
+        self.line, self.column, self._is_inner = map(int, name.split("_")[1:4])
+        self.versions: Versions | None = None
+        #: The size of the script's largest array when the loop was last compiled.
+        self.compiled_at = -1
+        #: The interpreter's time since the last compile, and its time for one iteration of late.
+        self.spent_s = self.iteration_s = 0.0
+        self._runs, self._chunk, self._left, self._timed_at = 0, 1, 0, 0.0
+        self.retry()
+
+    @property
+    def is_on(self) -> bool:
+        return bool(self.switches[self._switch])
+
+    def retry(self) -> None:
+        self.switches[self._switch], self._runs = context.compiles_loops != "never", 0
+
+    def stop(self, for_good: bool = True) -> None:
+        self.switches[self._switch] = False
+        if not for_good:
+            boundary.stopped_sites[self] = self.retry
+
+    def _count_run(self) -> None:
+        self._runs += 1
+        is_brief = (
+            self._runs == _JUDGED_RUNS and self.versions is None and self.spent_s < _JUDGED_RUNS * _MIN_RUN_S
+        )
+        if is_brief:
+            self.stop(for_good=False)
+
+    def items(self, items: Iterable[Any]) -> Iterable[Any]:
+        """Return a `for` loop's items, in chunks between which compiled code may take over."""
+        if not can_follow(items):
+            self.stop()
+            return items
+        self._count_run()
+        return chain.from_iterable(iter(_ForRun(self, iter(items)).next_chunk, None))
+
+    def begin(self) -> None:
+        """A `while` loop starts."""
+        self._count_run()
+        self._chunk = self._left = 0
+
+    def goes_on(self) -> bool:
+        """Return False if compiled code has just finished a `while` loop."""
+        self._left -= 1
+        if self._left > 0:
+            return True
+        self._chunk = self.account(clock.now() - self._timed_at, self._chunk)
+        is_over = self.run_compiled(sys._getframe(1), None, sys.maxsize).is_over
+        self._left, self._timed_at = self._chunk, clock.now()
+        return not is_over
+
+    def account(self, elapsed_s: float, iterations: int) -> int:
+        """Note a chunk that the interpreter has run, and return the length of the next."""
+        if not iterations:
+            return 1
+        self.spent_s += elapsed_s
+        self.iteration_s = elapsed_s / iterations
+        return 2 * iterations if elapsed_s < _CHUNK_S else iterations
+
+    def expected_s(self, left: int) -> float:
+        """Return how much longer the interpreter is expected to spend in this loop."""
+        ahead_s = self.iteration_s * left if left < sys.maxsize else self.spent_s
+        if self.versions is not None and self.versions.may_end_early:
+            ahead_s = min(ahead_s, _MAX_OUTLOOK * self.spent_s)
+        is_called_again = self._runs > 1 and not self._is_inner
+        return max(ahead_s, self.spent_s * (_EXPECTED_CALLS if is_called_again else self._runs > 1))
+
+    def loaded(self) -> Versions:
+        self.versions = self.versions or _versions().Versions(self)
+        return self.versions
+
+    def run_compiled(self, frame: FrameType, iterator: Iterator[Any] | None, left: int) -> Progress:
+        """Run compiled code, if that pays."""
+        if not self.is_on or (self.versions is None and not pays(self.expected_s(left), self.spent_s)):
+            return Progress(iterator)
+        return self.loaded().run(frame, iterator, left)
+
+
+def can_follow(items: Any) -> bool:
+    """Return True for the built-in iterables and iterators that a compiled loop may be able to run over."""
+    class_ = type(items)
+    if class_.__name__ == "ndarray":
+        return class_.__module__ == "numpy" and items.ndim > 0
+    return class_.__name__ in _WATCHED and class_.__module__ == "builtins"
+
+
+def pays(expected_s: float, spent_s: float, compile_s: float = 0.03) -> bool:
+    """Return True if a loop that has shown its speed is expected to repay its compile, and any start-up."""
+    if context.compiles_loops == "always":
+        return True
+    modules = sys.modules
+    start_s = 0.1 * ("numpy" not in modules) + 0.04 * ("gpuloom._loops.compiled" not in modules)
+    start_s += 0.05 * ("llvmlite.binding" not in modules)
+    return spent_s > _CHUNK_S and expected_s >= 1.2 * (compile_s + start_s)
+
+
+class _ForRun:
+    def __init__(self, loop: HotLoop, iterator: Iterator[Any]) -> None:
+        self._loop, self._iterator = loop, iterator
+        self._chunk, self._timed_at = 0, 0.0
+
+    def next_chunk(self) -> Iterator[Any] | None:
+        loop, iterator = self._loop, self._iterator
+        chunk = loop.account(clock.now() - self._timed_at, self._chunk)
+        if iterator is _ENDED or (left := _left_in(iterator)) == 0 or not loop.is_on:
+            self._iterator, self._chunk = _ENDED, 0
+            return None if iterator is _ENDED else iterator
+        self._iterator, is_over, has_moved = loop.run_compiled(sys._getframe(1), iterator, left)
+        self._chunk, self._timed_at = 1 if has_moved else min(chunk, left), clock.now()
+        return None if is_over else islice(self._iterator, self._chunk)
+
+
+_ENDED: Iterator[Any] = iter(())
+
+
+def _left_in(iterator: Any) -> int:
+    """Return how many items an iterator has left. One that cannot tell has none, and so is not timed."""
+    if type(iterator) is zip or type(iterator) is enumerate:
+        inner = iterator.__reduce__()[1]
+        return min(map(_left_in, inner if type(iterator) is zip else inner[:1]), default=0)
+    if type(iterator).__name__ not in ("range_iterator", "list_iterator", "tuple_iterator", "iterator"):
+        return 0
+    is_foreign = (
+        type(iterator).__name__ == "iterator" and type(iterator.__reduce__()[1][0]).__name__ != "ndarray"
+    )
+    return 0 if is_foreign else length_hint(iterator)
+
+
+def loop_has_returned() -> bool:
+    return id(cpython.caller_of()) in results
+
+
+def loop_result() -> Any:
+    return results.pop(id(cpython.caller_of()))
+
+
+def mend_traceback() -> None:
+    """Show an error from the rest of an iteration as the loop's own frame would have."""
+    error = sys.exception()
+    entry = error and error.__traceback__ and error.__traceback__.tb_next
+    while entry and cpython.module_of(entry.tb_frame).startswith("gpuloom."):
+        entry = entry.tb_next
+    if error and entry and "gpuloom given" in entry.tb_frame.f_code.co_varnames:
+        error.__traceback__ = entry

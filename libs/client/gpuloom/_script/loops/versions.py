@@ -1,0 +1,204 @@
+"""The compiled versions of one hot loop: when to make another, and when to give them up."""
+
+from __future__ import annotations
+
+import ast
+import sys
+from collections.abc import Iterator
+from time import perf_counter
+from types import FrameType
+from typing import Any
+
+from gpuloom._compat import c_api, cpython
+from gpuloom._loops.compiled import Compiled, Outcome, translate_loop
+from gpuloom._loops.items import Items, advanced, described
+from gpuloom._loops.kinds import Unsupported
+from gpuloom._loops.places import MISSING, Roots
+from gpuloom._loops.translation.loops import Translator
+from gpuloom._loops.translation.statements import Obstacle
+from gpuloom._loops.translation.variables import Observations, observed
+from gpuloom._runtime.context import context
+from gpuloom._runtime.float_errors import float_errors_matter
+from gpuloom._runtime.report import LoopVerdict
+from gpuloom._script import boundary
+from gpuloom._script.loops import hot_loops
+from gpuloom._script.loops.hot_loops import HotLoop, Progress, clock
+from gpuloom._script.syntax import walk
+from gpuloom_compiler.runtime.errors import CompilerUnavailable
+
+_MAX_VERSIONS = 4
+#: About what a compile takes, and then each node of the loop's syntax.
+_COMPILE_S, _NODE_S = 0.015, 0.0002
+#: Compiled code is given up once it has stopped so often, if the interpreter still takes this part of its
+#: time.
+_JUDGED_EXITS, _MAX_INTERPRETED = 6, 0.7
+
+
+class Versions:
+    def __init__(self, loop: HotLoop) -> None:
+        context.check_python()
+        self._loop, self._node = loop, loop.source.loop_at(loop.line, loop.column)
+        nodes = walk(self._node)
+        self._names = sorted({node.id for node in nodes if type(node) is ast.Name})
+        self._compile_s = _COMPILE_S + _NODE_S * len(nodes)
+        self.may_end_early = _leaves(self._node.body)
+        self._compiled: list[tuple[Items | None, Compiled]] = []
+        self._observations: Observations = {}
+        #: Since the last judgement: the stops, their iterations, and the time outside compiled code.
+        self._exits, self._iterations, self._outside_s = 0, 0, 0.0
+
+    @property
+    def is_compiled(self) -> bool:
+        return bool(self._compiled)
+
+    def _roots(self, frame: FrameType, iterator: Iterator[Any] | None) -> tuple[Roots, Items | None] | None:
+        """Return None if the loop's items cannot be followed."""
+        given: list[Any] = []
+        items = None if iterator is None else described(iterator, given, [])
+        roots = Roots(cpython.variables_of(frame, self._names), frame.f_globals, given)
+        return None if items is None and iterator is not None else (roots, items)
+
+    def run(self, frame: FrameType, iterator: Iterator[Any] | None, left: int) -> Progress:
+        """Run compiled code until the loop is over, or the interpreter must start an iteration."""
+        loop = self._loop
+        while loop.is_on and sys.gettrace() is None and not float_errors_matter():
+            started = clock.now()
+            if (found := self._roots(frame, iterator)) is None:
+                loop.stop()
+            if found is None or (outcome := self._run_once(frame, *found, left)) is None:
+                break
+            if outcome.result is not MISSING:
+                hot_loops.results[id(frame)] = outcome.result
+            self._account(frame, outcome, started)
+            if iterator is not None:
+                iterator, left = advanced(iterator, outcome.iterations), left - outcome.iterations
+            if outcome.is_over or not outcome.is_resumed:
+                return Progress(iterator, outcome.is_over, outcome.iterations > 0)
+        return Progress(iterator)
+
+    def _run_once(self, frame: FrameType, roots: Roots, items: Items | None, left: int) -> Outcome | None:
+        for own, compiled in self._compiled:
+            if own == items and not (outcome := compiled.run(frame, roots)).is_mismatch:
+                return outcome
+        loop = self._loop
+        if len(self._compiled) >= _MAX_VERSIONS:
+            return None
+        if not hot_loops.pays(loop.expected_s(left), loop.spent_s, self._compile_s):
+            self._observe(roots)
+            return None
+        if not self._compile(frame, roots, items):
+            return None
+        return None if (outcome := self._compiled[0][1].run(frame, roots)).is_mismatch else outcome
+
+    def _observe(self, roots: Roots) -> None:
+        """Note what the inputs hold, so that the next version takes those kinds too."""
+        for place, earlier in self._observations.items():
+            try:
+                self._observations[place] = observed(place, roots, earlier)
+            except Unsupported:
+                continue
+
+    def take_over_from_lazy_arrays(self, frame: FrameType, iterator: Iterator[Any] | None) -> bool:
+        """Compile the loop and return True, unless lazy arrays can fuse more of it."""
+        if (
+            (found := self._roots(frame, iterator)) is None
+            or float_errors_matter()
+            or sys.gettrace() is not None
+        ):
+            return False
+        (variables, namespace, given), items = found
+        real = {name: boundary.real(value) for name, value in variables.items()}
+        if frame.f_code.co_name == "<module>":
+            cpython.replace_variables(frame, self._names, boundary.real)
+        return self._compile(frame, Roots(real, namespace, given), items, is_lazy=True)
+
+    def _compile(self, frame: FrameType, roots: Roots, items: Items | None, is_lazy: bool = False) -> bool:
+        started, loop = perf_counter(), self._loop
+        try:
+            if context.min_elements == sys.maxsize or not (context.costs.can_compile and c_api.self_test()):
+                raise Unsupported("runs where nothing can be compiled")
+            with boundary.collector_paused():
+                translator = translate_loop(self._node, items, frame.f_code, roots, self._observations)
+                obstacle = next(filter(_is_always_met, translator.obstacles), None)
+                if is_lazy and (obstacle or translator.b.calls_on_arrays):
+                    return False
+                if obstacle is not None and not _is_after_the_work(obstacle, translator):
+                    return self._refuse(frame, obstacle.reason, (obstacle.file, obstacle.line))
+                compiled = Compiled(translator)
+        except (Unsupported, RecursionError) as error:
+            return not is_lazy and self._refuse(
+                frame, str(error) if type(error) is Unsupported else "nests too deeply"
+            )
+        except (CompilerUnavailable, ImportError, OSError) as error:
+            context.stop_compiling(str(error) or "a ulimit leaves no room for LLVM")
+            return self._refuse(frame, "runs where nothing can be compiled")
+        except Exception as error:  # a fault of the compiler's must not stop the script
+            if context.compiles_loops == "always":
+                raise
+            return self._refuse(frame, f"met a fault in gpuloom ({type(error).__name__}: {error})")
+        finally:
+            clock.excluded_s += perf_counter() - started
+        self._compiled.insert(0, (items, compiled))
+        loop.spent_s, loop.switches["has_compiled"] = 0.0, True
+        loop.compiled_at = context.costs.largest_array
+        context.costs.note_back_end_started()
+        first = obstacle or next(iter(translator.obstacles), None)
+        self._report(frame, True, *((first.reason, (first.file, first.line)) if first else ()))
+        if context.report is not None:
+            context.report.count_compiled(perf_counter() - started, 0)
+        return True
+
+    def _refuse(self, frame: FrameType, reason: str, place: tuple[str, int] | None = None) -> bool:
+        if not self._compiled:
+            self._loop.stop()
+            self._report(frame, False, reason, place)
+        self._loop.spent_s = 0.0
+        self._compile_s *= 4
+        return False
+
+    def _report(
+        self, frame: FrameType, is_compiled: bool, reason: str = "", place: tuple[str, int] | None = None
+    ) -> None:
+        if context.report is not None:
+            verdict = LoopVerdict(self._node.end_lineno or 0, is_compiled, reason and f"it {reason}", place)
+            context.report.loops[frame.f_code.co_filename, self._node.lineno] = verdict
+
+    def _account(self, frame: FrameType, outcome: Outcome, started: float) -> None:
+        loop = self._loop
+        clock.excluded_s += outcome.native_s
+        if context.report is not None:
+            context.report.count_compiled(
+                outcome.native_s, max(outcome.iterations * loop.iteration_s, outcome.native_s)
+            )
+        if outcome.is_over or context.compiles_loops == "always":
+            return
+        self._exits, self._iterations = self._exits + 1, self._iterations + outcome.iterations
+        self._outside_s += clock.now() - started
+        if self._exits == _JUDGED_EXITS:
+            if self._outside_s > _MAX_INTERPRETED * self._iterations * loop.iteration_s:
+                loop.stop()
+                self._report(
+                    frame, False, "keeps meeting values or statements that only the interpreter can handle"
+                )
+            self._exits, self._iterations, self._outside_s = 0, 0, 0.0
+
+
+def _leaves(statements: list[Any]) -> bool:
+    """Return True if one of these statements can end the loop whose body they are."""
+    return any(
+        type(node) in (ast.Break, ast.Return)
+        or (type(node) is ast.If and _leaves([*node.body, *node.orelse]))
+        for node in statements
+    )
+
+
+def _is_always_met(obstacle: Obstacle) -> bool:
+    """Return True if a statement lies in no branch."""
+    return all(step.loop is not None for point in obstacle.points for step in point.steps[1:])
+
+
+def _is_after_the_work(obstacle: Obstacle, translator: Translator) -> bool:
+    """Return True if a statement of the outermost loop comes after its inner loops, and before no other."""
+    [(block, at, *_), *inner] = obstacle.points[0].steps
+    has_more = any(isinstance(node, ast.For | ast.While) for node in walk(*block[at:]))
+    return translator.has_inner_loops and not (inner or has_more or len(obstacle.points) > 1)

@@ -1,0 +1,1 @@
+"""Compiles sequential routines for the CPU."""

@@ -1,0 +1,23 @@
+"""Random loops leave the same bits, types, errors and output when they are compiled as under CPython."""
+
+from functools import partial
+
+import pytest
+
+from gpuloom_compiler.ir.sequential.interpreter import interpret
+from tests.support.loops import compare
+from tests.support.random_loops import script
+
+
+@pytest.mark.parametrize(
+    "seeds", [range(15), pytest.param(range(15, 90), marks=pytest.mark.slow)], ids=["few", "more"]
+)
+def test_compiled_loops_do_what_cpython_does(seeds):
+    work = [compare(script(seed)) for seed in seeds]
+    assert sum(each.finished > 0 for each in work) >= 0.6 * len(work)
+    assert any(each.stopped for each in work)
+
+
+def test_the_reference_interpreter_does_too():
+    work = [compare(script(seed), lambda routine: partial(interpret, routine)) for seed in range(4)]
+    assert any(each.finished for each in work)
