@@ -126,7 +126,8 @@ class _Writer:
             f"np.where({a} > {b}, {a}, 0.5)", f"np.maximum({a}, {b})",
             f"np.roll({a}, {self.index()})", f"smooth({a})",
             f"np.cumsum({a})", f"{a}.copy()", f"np.flip({a})",
-            f"(A @ {a})", f"np.abs({a})", f"{a}.astype(float)",
+            f"({self.matrix(0)} @ {a})", f"({a} @ {self.matrix(0)})",
+            f"({self.matrix(0)}[:, :3] * 2).sum(axis=-1)", f"np.abs({a})", f"{a}.astype(float)",
             lambda: f"({self.matrix(depth - 1)}).sum(axis={self.pick(0, 1)})", f"(z * {a}).real",
             f"np.abs(z + {a})",
         )  # fmt: skip
@@ -140,6 +141,7 @@ class _Writer:
             f"({a} * {self.matrix(0)})",
             f"({a} - {b}[:, None])",
             f"np.outer({b}, u)",
+            f"({a} @ {self.matrix(0)})",
             f"({a} * 0.5).T",
         )
 

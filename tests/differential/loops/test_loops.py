@@ -123,6 +123,20 @@ for i in range(5):
     for j in range(5):
         out[:, i, j, :] = np.sum(x[:, i : i + 3, j : j + 3, :, np.newaxis] * w[None], axis=(1, 2, 3))
 """,
+    "a list of tuples": """
+edges, distance = [(0, 1, 2.5), (1, 2, 1), (0, 2, 4.0)], np.array([0, np.inf, np.inf])
+for _ in range(3):
+    for start, end, length in edges:
+        distance[end] = min(distance[end], distance[start] + length)
+""",
+    "products of matrices": """
+a, z = rng.random((60, 60)), rng.random((4, 3, 3)) * (1 + 2j)
+for i in range(1, 60):
+    a[i, i:] -= a[i, :i] @ a[:i, i:] / 60
+    a[i:, i] += a[i:, :i] @ a[:i, i] / 60
+    b = a.T @ a[:, :i]
+    z[i % 4] = z[0] @ z[1].T
+""",
     "None until a best is found": """
 best, at = None, -1
 for i, value in enumerate(rng.random(20)):

@@ -59,6 +59,12 @@ class Tuple(NamedTuple):
     length: int
 
 
+class BoxedTuple(NamedTuple):
+    """A tuple that is an item of a list, with the kinds of each of its own items."""
+
+    items: tuple[Kinds, ...]
+
+
 class Held(NamedTuple):
     """The object in a place, which the loop can look into or pass on."""
 
@@ -66,8 +72,10 @@ class Held(NamedTuple):
     type: type
 
 
-Kind = Number | Array | List | Tuple | Held | Fixed
+Kind = Number | Array | List | Tuple | BoxedTuple | Held | Fixed
 Kinds = tuple[Kind, ...]
+#: The kinds whose values are no single number or object.
+COMPOUND = Array | List | Tuple | BoxedTuple
 NONE, UNBOUND = Fixed(None), Fixed(MISSING)
 #: Stands for whatever a variable held when the loop was entered.
 INITIAL = Fixed(object())
@@ -79,6 +87,8 @@ def key_of(kind: Kind) -> Hashable:
         return kind.type
     if isinstance(kind, Array):
         return kind.type, len(kind.steps)
+    if isinstance(kind, BoxedTuple):
+        return tuple, len(kind.items)
     return list if isinstance(kind, List) else kind
 
 
@@ -95,6 +105,8 @@ def _merged(first: Any, second: Any) -> Kind:
         return Number(first.type, min(first.low, second.low), max(first.high, second.high))
     if isinstance(first, List):
         return List(joined((*first.items, *second.items)))
+    if isinstance(first, BoxedTuple):
+        return BoxedTuple(tuple(joined(a + b) for a, b in zip(first.items, second.items, strict=True)))
     steps = first.steps if first.steps == second.steps else (UNKNOWN_STEP,) * len(first.steps)
     unit_axis = first.unit_axis if first.unit_axis == second.unit_axis else None
     return Array(first.type, steps, unit_axis, first.is_writeable and second.is_writeable)
@@ -139,6 +151,8 @@ def kind_of(item: Any, place: Place | None = None, depth: int = 0) -> Kind:
     if class_ is list and depth < _MAX_LIST_DEPTH:
         sample = item[:: len(item) // _SAMPLED_ITEMS + 1] + item[-1:]
         return List(joined(kind for each in sample for kind in _item_kinds(each, depth + 1)))
+    if class_ is tuple and depth and len(item) <= _SAMPLED_ITEMS:
+        return BoxedTuple(tuple((kind_of(each, None, depth),) for each in item))
     if item is None or (place is not None and _is_constant(item)):
         return Fixed(item)
     if place is None:

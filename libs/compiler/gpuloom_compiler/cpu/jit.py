@@ -66,8 +66,6 @@ class Machine(Record):
                 passes.add_sroa_pass()
                 if is_scalar:
                     passes.add_simplify_cfg_pass()
-                    passes.add_instruction_combine_pass()
-                    passes.add_simplify_cfg_pass()
                     passes.add_loop_rotate_pass()
                 passes.run(module, builder)
             return bytes(self.target.emit_object(module))

@@ -124,6 +124,7 @@ def combined(b: Builder, type_: type, parts: tuple[Node, ...], operands: Sequenc
         ) or [n.ONE]
         b.check(n.all_(*(n.eq(first, other) for other in others)))
         shape.append(first)
+    b.has_formulas = True
     b.check(n.lt(n.product(shape), bits.LARGE))  # lazy arrays serve larger ones, in less memory
     for each in operands:
         order_of(each.steps)

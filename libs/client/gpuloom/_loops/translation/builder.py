@@ -40,8 +40,8 @@ class Builder:
         self.temporaries: list[int] = []
         #: How many reads of memory, writes to it, and random draws have been written so far.
         self.reads = self.writes = self.draws = 0
-        #: Whether the routine calls NumPy on whole arrays.
-        self.calls_on_arrays = False
+        #: Whether the routine calls NumPy on whole arrays, and whether it computes any itself.
+        self.calls_on_arrays = self.has_formulas = False
         self._names, self._labels = len(s.ARGUMENTS), 0
         #: The checks and pure calls that every path to this point has made.
         self._done: dict[Hashable, Node] = {}
@@ -148,6 +148,16 @@ class Builder:
         target = None if returns is None else self.name(returns)
         self.emit(s.Call(target, address, list(map(n.i64, arguments))))
         return target or n.ZERO
+
+    @contextmanager
+    def without_lock(self, condition: Node) -> Iterator[None]:
+        """Let other threads run Python during a block, if the condition holds."""
+        thread = self.cell(Scalar.I64)
+        with self.when(condition):
+            self.write(thread, self.call("PyEval_SaveThread"))
+        yield
+        with self.when(condition):
+            self.call("PyEval_RestoreThread", self.read(thread), returns=None)
 
     def once(self, key: Hashable, compute: Callable[[], Node]) -> Node:
         """Return a pure result, which is computed unless every path here already has."""

@@ -206,7 +206,7 @@ def length_of_list(b: Builder, items: ListValue) -> Node:
 def list_item(b: Builder, items: ListValue, at: Node, stored_kinds: kinds.Kinds) -> Value:
     """Return an item, which may also have a kind of number that the loop stores in some list."""
     expected = items.kind.items
-    if not any(isinstance(kind, kinds.Array | kinds.List) for kind in expected):
+    if not any(isinstance(kind, kinds.COMPOUND) for kind in expected):
         expected = kinds.joined((*expected, *stored_kinds))
     return objects.unbox(b, b.load(b.load(items.address, c_api.LIST_ITEMS), n.mul(at, 8)), expected)
 

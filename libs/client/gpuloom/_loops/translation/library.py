@@ -89,7 +89,7 @@ def operate(library: Objects, name: str, operands: Sequence[Value]) -> Value:
     if all(type(each) is Scalars for each in operands):
         result = scalars.operate(b, name, operands)
     elif name == "matmul":
-        result = reductions.vector_product(b, *operands, is_dot=False)  # type: ignore[misc]
+        result = reductions.matrix_product(b, *operands)
     elif any(map(is_array, operands)):
         result = ufuncs.on_arrays(b, scalars.UFUNCS[name], operands)
     elif name == "add" and all(type(each) is tuple for each in operands):

@@ -3,6 +3,7 @@
 import itertools
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from gpuloom._compat import c_api
@@ -36,7 +37,9 @@ def unbox(b: Builder, address: Node, expected: Kinds) -> Value:
         case [kinds.List() as items]:
             b.check(n.eq(class_, b.object(list)))
             return ListValue(items, address)
-    if not expected or any(isinstance(kind, kinds.Array | kinds.List) for kind in expected):
+        case [kinds.BoxedTuple(fields)]:
+            return tuple(map(partial(unbox, b), _tuple_items(b, address, len(fields)), fields))
+    if not expected or any(isinstance(kind, kinds.COMPOUND) for kind in expected):
         raise Unsupported("reads values whose types differ too much")
     tests = [
         n.eq(address, b.object(kind.value)) if type(kind) is Fixed else n.eq(class_, b.object(kind.type))  # type: ignore[union-attr]
@@ -56,6 +59,12 @@ def unbox(b: Builder, address: Node, expected: Kinds) -> Value:
                     b.write(cell, part)
             cases.append(Case(kind, tuple(map(b.read, cells)), test))
     return values.merged(cases)
+
+
+def _tuple_items(b: Builder, address: Node, length: int) -> list[Node]:
+    b.check(n.eq(b.load(address, c_api.OBJECT_TYPE), b.object(tuple)))
+    b.check(n.eq(b.load(address, c_api.SEQUENCE_LENGTH), length))
+    return [b.load(address, c_api.TUPLE_ITEMS + 8 * at) for at in range(length)]
 
 
 def _unbox_number(b: Builder, address: Node, kind: Number) -> tuple[Node, ...]:
@@ -196,9 +205,7 @@ class Objects:
     def result_of(self, address: Node, samples: Sequence[Any], may_have_ones: bool = False) -> Value:
         b = self.b
         if type(samples[0]) is tuple:
-            b.check(n.eq(b.load(address, c_api.OBJECT_TYPE), b.object(tuple)))
-            b.check(n.eq(b.load(address, c_api.SEQUENCE_LENGTH), len(samples[0])))
-            items = [b.load(address, c_api.TUPLE_ITEMS + 8 * at) for at in range(len(samples[0]))]
+            items = _tuple_items(b, address, len(samples[0]))
             return tuple(self.result_of(own, [each[at] for each in samples]) for at, own in enumerate(items))
         found = [_kind_of_result(sample, may_have_ones) for sample in samples]
         return unbox(b, address, kinds.joined(found))
@@ -262,6 +269,8 @@ def _inert(item: Any) -> Any:
 def _sample(kind: Any, shape: Sequence[int] | None = None) -> Any:
     if isinstance(kind, kinds.List):
         return [_sample(each) for each in itertools.islice(itertools.cycle(kind.items), _SAMPLE_EXTENT)]
+    if isinstance(kind, kinds.BoxedTuple):
+        return tuple(_sample(own[0]) for own in kind.items)
     if not isinstance(kind, kinds.Array):
         return kind.value if type(kind) is Fixed else kind.type(1)
     shape = shape or [_SAMPLE_EXTENT if step else 1 for step in kind.steps]

@@ -1,6 +1,8 @@
 """Sums, extremes and products of vectors, added in NumPy's order by calling its own loops."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 from gpuloom._compat import c_api
@@ -17,6 +19,10 @@ from gpuloom_compiler.ir.types import Scalar
 
 _UFUNCS = {"sum": np.add, "mean": np.add, "min": np.minimum, "max": np.maximum}
 _FLOATS = (np.float32, np.float64)
+#: NumPy adds a shorter row one element after another.
+_PAIRWISE_FROM = 8
+#: Other threads may run during a product of more multiplications than this.
+_MIN_UNLOCKED_WORK = 1 << 16
 
 
 def _as_one_run(b: Builder, array: ArrayValue) -> tuple[Node, Node, Node] | None:
@@ -60,27 +66,86 @@ def total(b: Builder, name: str, array: ArrayValue) -> Value:
 
 
 def sum_along(b: Builder, array: ArrayValue, axes: Sequence[int], keeps_axes: bool) -> View | None:
-    """Return a sum along axes other than the innermost, which NumPy adds one slice after another."""
+    """Return a sum along some axes, or None if NumPy must be called for it."""
     order, rank = arrays.order_of(array.steps), len(array.shape)
     is_forwards = all(0 <= step < UNKNOWN_STEP for step in array.steps) or isinstance(array, Formula)
-    if array.type not in _FLOATS or order[-1] in axes or array.shape[order[-1]] is n.ONE or not is_forwards:
+    innermost = array.shape[order[-1]]
+    if array.type not in _FLOATS or innermost is n.ONE or not is_forwards or (order[-1] in axes and axes[1:]):
         return None
-    b.check(n.lt(1, array.shape[order[-1]]))
+    b.check(n.lt(1, innermost))
     shape = tuple(n.ONE if axis in axes else extent for axis, extent in enumerate(array.shape))
     result, [type_] = arrays.allocate(b, array.type, shape, order), PARTS[array.type]
     arrays.write_map(b, result, arrays.filled(array.type, (build.const(0, type_),)))
-    terms, totals = (
-        arrays.formula_of(b, array),
-        arrays.formula_of(b, repeated := arrays.broadcast(result, rank)),
-    )
-    repeated = View(array.type, array.shape, result.data, repeated.strides, array.steps, result.owner)
-    added = (build.apply(Op.ADD, totals.parts[0], terms.parts[0]),)
-    arrays.write_map(
-        b, repeated, Formula(array.type, array.shape, added, totals.sources | terms.sources, ()), order
-    )
+    terms = arrays.formula_of(b, array)
+    if order[-1] not in axes:
+        _add_slices(b, terms, result, order)
+    else:
+        with b.when(is_short := n.lt(innermost, _PAIRWISE_FROM)):
+            _add_slices(b, terms, result, [*order[:-2], order[-1], order[-2]])
+        with b.when(n.not_(is_short)):
+            _add_rows(b, arrays.stored(b, array), result, order)
     if keeps_axes:
         return result
     return arrays.permuted(result, [axis for axis in range(rank) if axis not in axes])
+
+
+def _add_slices(b: Builder, terms: Formula, result: View, order: Sequence[int]) -> None:
+    """Add each term to its total in turn. The last axis in the order is one that the result has."""
+    totals = arrays.formula_of(b, repeated := arrays.broadcast(result, len(terms.shape)))
+    added = (build.apply(Op.ADD, totals.parts[0], terms.parts[0]),)
+    formula = Formula(terms.type, terms.shape, added, totals.sources | terms.sources, ())
+    arrays.write_map(b, replace(repeated, shape=terms.shape), formula, order)
+
+
+def _add_rows(b: Builder, terms: View, result: View, order: Sequence[int]) -> None:
+    """Have NumPy's loop add each row along the last axis in the order."""
+    loop, row, total = c_api.inner_loop(np.add, (np.dtype(terms.type),) * 3), terms.data, result.data
+    assert loop is not None
+    with ExitStack() as loops:
+        for axis in order[:-1]:
+            at = loops.enter_context(b.count(terms.shape[axis]))
+            row, total = (
+                n.add(row, n.mul(at, terms.strides[axis])),
+                n.add(total, n.mul(at, result.strides[axis])),
+            )
+        ufuncs.call_loop(
+            b, loop, [total, row, total], [terms.shape[order[-1]]], [0, terms.strides[order[-1]], 0]
+        )
+    b.spend(n.product(terms.shape))
+
+
+def matrix_product(b: Builder, first: Value, second: Value) -> Value:
+    """Return `first @ second` of matrices and vectors, or None for any other operands."""
+    if not all(values.is_array(each) and len(each.shape) <= 2 for each in (first, second)):
+        return None
+    if len(first.shape) == len(second.shape) == 1:
+        return vector_product(b, first, second, is_dot=False)
+    dtype = np.dtype(first.type)
+    if first.type is not second.type or (loop := c_api.inner_loop(np.matmul, (dtype,) * 3)) is None:
+        return None
+    b.check(n.eq(inner := first.shape[-1], second.shape[0]))
+    # The strides decide which of BLAS's routines NumPy calls, and those of an axis of one are not kept.
+    if n.ONE in (*first.shape, *second.shape):
+        return None
+    x, y = arrays.stored(b, first), arrays.stored(b, second)
+    result = arrays.allocate(b, x.type, (*x.shape[:-1], *y.shape[1:]))
+    rows, columns = (own[0] if own else n.ONE for own in (x.shape[:-1], y.shape[1:]))
+    no_rows, no_columns = [n.ZERO] * (len(x.shape) == 1), [n.ZERO] * (len(y.shape) == 1)
+    steps = [
+        *[n.ZERO] * 3,
+        *no_rows,
+        *x.strides,
+        *y.strides,
+        *no_columns,
+        *no_rows,
+        *result.strides,
+        *no_columns,
+    ]
+    b.reads += 1
+    b.spend(work := n.product((rows, inner, columns)))
+    with b.without_lock(n.lt(_MIN_UNLOCKED_WORK, work)):
+        ufuncs.call_loop(b, loop, [x.data, y.data, result.data], [1, rows, inner, columns], steps)
+    return result
 
 
 def vector_product(b: Builder, first: Value, second: Value, is_dot: bool) -> Value:

@@ -159,9 +159,7 @@ class Variables:
         if INITIAL in every:
             every = kinds.joined([*(each for each in every if each != INITIAL), *self._entry_kinds(variable)])
         tag = self.b.read(variable.tag_cell) if len(every) > 1 else n.ZERO
-        compound: list[Kind] = [
-            kind for kind in every if isinstance(kind, kinds.Array | kinds.List | kinds.Tuple)
-        ]
+        compound: list[Kind] = [kind for kind in every if isinstance(kind, kinds.COMPOUND)]
         usable = compound[-1:] or [kind for kind in every if kind != UNBOUND]
         if not usable:
             raise Unsupported("reads a variable that has no value")

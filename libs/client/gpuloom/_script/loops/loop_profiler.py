@@ -95,6 +95,8 @@ class LoopSite(Site):
         iteration_s = (costs.array_us - earlier[0]) / 1e6
         hot.iteration_s, hot.spent_s = iteration_s, hot.spent_s + iteration_s
         if costs.large_operations == earlier[1] and not context.is_checking:
+            if hot.versions is not None and hot.versions.is_compiled:
+                return True
             if not hot_loops.pays(max(iteration_s * left, hot.spent_s), 1):
                 return False
             if hot.loaded().take_over_from_lazy_arrays(frame, iterator):

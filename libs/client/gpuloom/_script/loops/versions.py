@@ -140,7 +140,10 @@ class Versions:
             clock.excluded_s += perf_counter() - started
         self._compiled.insert(0, (items, compiled))
         loop.spent_s, loop.switches["has_compiled"] = 0.0, True
-        loop.compiled_at = context.costs.largest_array
+        if (
+            translator.has_inner_loops or not translator.b.has_formulas
+        ):  # or its arrays may be large next time
+            loop.compiled_at = context.costs.largest_array
         context.costs.note_back_end_started()
         first = obstacle or next(iter(translator.obstacles), None)
         self._report(frame, True, *((first.reason, (first.file, first.line)) if first else ()))
