@@ -12,7 +12,9 @@ from gpuloom._array.graph.backlog import backlog, make_room, settle
 from gpuloom._array.graph.buffers.shared_reads import shared_reads
 from gpuloom._array.graph.handle import Handle, Labelled, is_array
 from gpuloom._array.graph.identities import forget, identity, lift, real
+from gpuloom._array.graph.operations import expanded
 from gpuloom._array.graph.storage import has_storage
+from gpuloom._array.graph.writes import note_last_use
 from gpuloom._array.handle_slots import HandleSlots
 from gpuloom._array.interop.fallback import note_library_call
 from gpuloom._runtime.context import context
@@ -20,9 +22,21 @@ from gpuloom._runtime.report import name_of
 from gpuloom._script.hooks.operators import Recorded
 from gpuloom_compiler import unpatched as np
 
-__all__ = ["forget", "has_storage", "identity", "lift", "make_room", "note_library_call", "real", "settle"]
+__all__ = [
+    "forget",
+    "has_storage",
+    "identity",
+    "lift",
+    "make_room",
+    "note_last_use",
+    "note_library_call",
+    "real",
+    "settle",
+]
 
 _EMPTY = np.empty(0)
+#: From this size on, NumPy's operators overwrite an operand that nothing else holds.
+_ELIDED_BYTES = 256 << 10
 forget_shared_copies, release_dropped = shared_reads.forget_copies, shared_reads.release_dropped
 
 
@@ -37,17 +51,54 @@ def become_lazy(held: Any, array: Any, is_fresh: bool) -> None:
     held.__class__ = LazyArray
 
 
-def operate(name: str, *operands: Any, out: Any = None) -> Any:
-    """Record the operator of this name. Return its result, or None if NumPy must compute it."""
+def operate(
+    name: str, *operands: Any, out: Any = None, temporaries: tuple[bool, bool] = (False, False)
+) -> Any:
+    """Record the operator of this name. Return its result, or None if NumPy must compute it.
+
+    `temporaries` says of each operand whether only the interpreter's stack holds it.
+    """
     ufunc = OPERATOR_UFUNCS[name]
     if not any(isinstance(operand, Handle) for operand in operands):
+        operands = _broadcast(operands)
+    if not any(isinstance(operand, Handle) for operand in operands):
         return None
+    if name == "mul" and temporaries[1] and _holds_product(*operands[::-1]):
+        if not (temporaries[0] and _holds_product(*operands)):
+            operands = operands[::-1]
+    elif name == "pow" and type(operands[1]) is int and operands[1] == 2 and operands[0].dtype.kind == "c":
+        ufunc, operands = np.square, operands[:1]
     context.guarded_thread = get_ident()
     result = dispatch.record_ufunc(ufunc, "__call__", operands, {} if out is None else {"out": (out,)})
     if result is DECLINED:
         note_library_call(ufunc.__name__, operands)
         context.count_fallback(name_of(ufunc))
     return None if result is DECLINED else result
+
+
+def _broadcast(operands: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Return two small arrays with the first as a lazy view of their result's shape, if they have one."""
+    if len(operands) != 2 or not all(map(is_array, operands)) or operands[0].size >= context.min_elements:
+        return operands
+    try:
+        shape = np.broadcast(*operands).shape
+    except ValueError:
+        return operands
+    return lift(expanded(operands[0].copy("K"), shape)), operands[1]
+
+
+def _holds_product(array: Any, other: Any) -> bool:
+    """Return True if NumPy would multiply in this complex array, were it a temporary.
+
+    It then takes that array as the first factor, and the order of complex factors can change a last digit.
+    """
+    if not isinstance(array, LazyArray) or array.dtype.kind != "c":
+        return False
+    if not array._is_owner or array.nbytes < _ELIDED_BYTES:
+        return False
+    other = other if is_array(other) else np.asarray(other)
+    is_alike = not other.ndim or other.shape == array.shape
+    return is_alike and np.can_cast(other.dtype, array.dtype)
 
 
 def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Recorded | None:

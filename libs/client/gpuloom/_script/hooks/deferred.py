@@ -157,6 +157,10 @@ def repays_loading(name: str, operands: Sequence[Any]) -> bool:
     return False
 
 
+def note_last_use(item: Any) -> None:
+    """Nothing is pending."""
+
+
 def forget(item: Any) -> Any:
     return item
 

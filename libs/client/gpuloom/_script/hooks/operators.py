@@ -1,8 +1,10 @@
 """The hooks for operators, subscripts and attributes. `compiler/expressions.py` shows their calls."""
 
+import math
 import operator
 from collections.abc import Callable
 from functools import partial
+from itertools import zip_longest
 from threading import get_ident
 from types import (
     FunctionType,
@@ -13,6 +15,7 @@ from types import (
 )
 from typing import Any
 
+from gpuloom._compat import cpython
 from gpuloom._runtime.context import context
 from gpuloom._runtime.cost_model import HOOK_US
 from gpuloom._script.boundary import (
@@ -67,22 +70,39 @@ def second() -> Any:
     return handover.operands.pop()
 
 
-def _operate(name: str, *operands: Any) -> Any:
+def _operate(name: str, *operands: Any, temporaries: tuple[bool, bool] = (False, False)) -> Any:
     """Record the operator of this name. Return its result, or None if NumPy must compute it."""
-    return arrays().operate(name, *map(lift, operands)) if may_record(name, operands) else None
+    if not may_record(name, operands):
+        return None
+    return arrays().operate(name, *map(lift, operands), temporaries=temporaries)
+
+
+def _broadcast_size(left: Any, right: Any) -> int:
+    return math.prod(map(max, zip_longest(left.shape[::-1], right.shape[::-1], fillvalue=1)))
 
 
 def binary(name: str, left: Any, right: Any) -> Any:
     context.costs.balance_us -= HOOK_US
     left_kind, right_kind = kind(left), kind(right)
     if left_kind in _NUMERIC and right_kind in _NUMERIC:
-        if is_large(left) or is_large(right):
-            if (recorded := _operate(name, left, right)) is not None:
+        if (
+            is_large(left)
+            or is_large(right)
+            or (
+                left_kind is right_kind is ARRAY
+                and left.size * right.size >= context.min_elements
+                and name != "matmul"
+                and _broadcast_size(left, right) >= context.min_elements
+            )
+        ):
+            sole = cpython.SOLE_ARGUMENT
+            temporaries = cpython.references(left) <= sole, cpython.references(right) <= sole
+            if (recorded := _operate(name, left, right, temporaries=temporaries)) is not None:
                 left, right = Recorded(recorded), None
             else:
                 left, right = real(left), real(right)
                 make_room()
-        elif ARRAY in (left_kind, right_kind):  # two small arrays may broadcast to a large one
+        elif ARRAY in (left_kind, right_kind):
             make_room()
     elif LAZY_FRAME not in (left_kind, right_kind) or OTHER in (left_kind, right_kind):
         left, right = real(left), real(right)
@@ -114,9 +134,11 @@ def identities(left: Any, right: Any) -> Any:
 def in_place(name: str, target: Any, operand: Any) -> Callable[[], Any]:
     """Return the call that does `target += operand`, or the like, and gives the new value."""
     context.costs.balance_us -= HOOK_US
-    recorded = None
+    recorded, is_temporary = None, cpython.references(operand) <= cpython.SOLE_ARGUMENT
     if is_large(target) and kind(operand) in _NUMERIC and may_record(name, (target, operand)):
         lifted = lift(target)
+        if is_temporary and kind(operand) is LAZY_ARRAY:
+            arrays().note_last_use(operand)
         recorded = arrays().operate(name, lifted, lift(operand), out=lifted)
     elif kind(target) is INERT and is_large(operand):  # as in a sum that starts from zero
         recorded = _operate(name, target, operand)
@@ -156,9 +178,12 @@ def subscript(container: Any, key: Any) -> Any:
 def store(value: Any, container: Any, key: Any) -> Callable[[], Any]:
     """Return the call that does `container[key] = value`."""
     context.costs.balance_us -= HOOK_US
+    is_temporary = cpython.references(value) <= cpython.SOLE_ARGUMENT
     if LAZY_ARRAY in (kind(container), kind(key), kind(value)):
         container, key, value = lift(container), refreshed(key), refreshed(value)
     found = kind(container)
+    if is_temporary and found is kind(value) is LAZY_ARRAY and _is_basic(key):
+        arrays().note_last_use(value)
     if found is LAZY_ARRAY and kind(value) in _NUMERIC and arrays().set_item(container, key, value):
         return Recorded(None)
     if found is not LAZY_FRAME:
@@ -166,6 +191,10 @@ def store(value: Any, container: Any, key: Any) -> Callable[[], Any]:
     if found is not CONTAINER:
         leave()
     return partial(operator.setitem, container, key, value)
+
+
+def _is_basic(key: Any) -> bool:
+    return all(kind(item) is INERT for item in (key if type(key) is tuple else (key,)))
 
 
 def updated(container: Any) -> Any:
@@ -180,6 +209,8 @@ def update_with(value: Any, container: Any) -> Any:
     """Return the value of `container[key] += value`. The container is None if it is not known."""
     if kind(lift(container)) is LAZY_ARRAY and kind(value) in _NUMERIC:
         context.guarded_thread = get_ident()
+        if kind(value) is LAZY_ARRAY and cpython.references(value) <= cpython.SOLE_ARGUMENT:
+            arrays().note_last_use(value)
         return refreshed(value)
     value = real(value)
     leave()
