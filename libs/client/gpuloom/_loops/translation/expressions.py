@@ -245,7 +245,7 @@ class Expressions:
                 b, container, indexing.list_position(b, container, key), self.facts.listed
             )
         if type(container) is Record:
-            return _field(container.items, values.static(key))
+            return (container.item_at or (lambda own: _field(container.items, values.static(own))))(key)
         if (place := self.item_place(container, key)) is not None:
             return self.read(place)
         items = self.items_of(container)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -103,6 +103,8 @@ class Record:
 
     attributes: Mapping[str, Any]
     items: Mapping[Any, Any]
+    #: Gives the item for a key's value, in an object that is indexed by position.
+    item_at: Callable[[Value], Value] | None = None
 
 
 Value = Any
