@@ -12,7 +12,7 @@ from contextlib import suppress
 from itertools import chain
 from operator import itemgetter, length_hint
 from types import FrameType, GeneratorType
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpuloom._compat import cpython
 from gpuloom._runtime.context import Context, context
@@ -65,11 +65,17 @@ class Site:
         return self.fuses
 
 
+class _Counts(NamedTuple):
+    time_s: float
+    array_us: float
+    large_operations: int
+
+
 class LoopSite(Site):
     #: Whether other code may run between the elements of a comprehension.
     _is_interleaved = False
-    #: The cost model's counts of array work when the last iteration began, if it was of this run.
-    _counts: tuple[float, int] | None = None
+    #: The counts when the last iteration began, if it was of this run.
+    _counts: _Counts | None = None
     #: The size of the script's largest array when the loop was last found to be better off lazy.
     _declined_at = -1
 
@@ -79,7 +85,7 @@ class LoopSite(Site):
             self.retry(is_brief=True)
         self._balance_us, self._counts = context.costs.balance_us, None
 
-    def is_for_compiler(self, hot: HotLoop | None, frame: FrameType, iterator: Any, left: float) -> bool:
+    def is_for_compiler(self, hot: HotLoop | None, frame: FrameType, iterator: Any, left: int) -> bool:
         """Return True if the rest of the loop should go to its compiled form, though its arrays are lazy.
 
         Large operations stay lazy, since they have other last digits there, and may have other devices.
@@ -89,17 +95,18 @@ class LoopSite(Site):
             return False
         if hot.compiled_at == costs.largest_array or context.compiles_loops == "always":
             return True
-        self._counts = costs.array_us, costs.large_operations
-        if earlier is None or costs.array_us == earlier[0]:
+        self._counts = counts = _Counts(hot_loops.clock.now(), costs.array_us, costs.large_operations)
+        has_arrays = earlier is not None and counts.array_us > earlier.array_us
+        if earlier is None or not (has_arrays or self._steps > 1):  # a first iteration is slowed by its hooks
             return False
-        iteration_s = (costs.array_us - earlier[0]) / 1e6
-        hot.iteration_s, hot.spent_s = iteration_s, hot.spent_s + iteration_s
-        if costs.large_operations == earlier[1] and not context.is_checking:
+        if counts.large_operations == earlier.large_operations and not context.is_checking:
             if hot.versions is not None and hot.versions.is_compiled:
                 return True
-            if not hot_loops.pays(max(iteration_s * left, hot.spent_s), 1):
+            array_s = (counts.array_us - earlier.array_us) / 1e6
+            hot.account(array_s if has_arrays else counts.time_s - earlier.time_s, 1)
+            if not hot_loops.pays(hot.expected_s(left), hot.spent_s):
                 return False
-            if hot.loaded().take_over_from_lazy_arrays(frame, iterator):
+            if hot.loaded().take_over(frame, iterator, has_arrays):
                 return True
         self._declined_at = costs.largest_array
         return False
@@ -114,7 +121,7 @@ class LoopSite(Site):
         """Return True if a `while` loop's next iteration should run instrumented."""
         if not self.fuses:
             self._begin()
-        if not self.is_for_compiler(hot, sys._getframe(1), None, 0) and self.step():
+        if not self.is_for_compiler(hot, sys._getframe(1), None, sys.maxsize) and self.step():
             return True
         boundary.leave()
         handover.rest = ()

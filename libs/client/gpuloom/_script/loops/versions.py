@@ -98,8 +98,8 @@ class Versions:
             except Unsupported:
                 continue
 
-    def take_over_from_lazy_arrays(self, frame: FrameType, iterator: Iterator[Any] | None) -> bool:
-        """Compile the loop and return True, unless lazy arrays can fuse more of it."""
+    def take_over(self, frame: FrameType, iterator: Iterator[Any] | None, has_arrays: bool) -> bool:
+        """Compile a loop that runs instrumented and return True, unless its lazy arrays can fuse more."""
         if (
             (found := self._roots(frame, iterator)) is None
             or float_errors_matter()
@@ -110,7 +110,7 @@ class Versions:
         real = {name: boundary.real(value) for name, value in variables.items()}
         if frame.f_code.co_name == "<module>":
             cpython.replace_variables(frame, self._names, boundary.real)
-        return self._compile(frame, Roots(real, namespace, given), items, is_lazy=True)
+        return self._compile(frame, Roots(real, namespace, given), items, is_lazy=has_arrays)
 
     def _compile(self, frame: FrameType, roots: Roots, items: Items | None, is_lazy: bool = False) -> bool:
         started, loop = perf_counter(), self._loop
