@@ -22,6 +22,7 @@ from gpuloom._frame.api.contents import sharing
 from gpuloom._frame.api.contents.state import Function, Lazy, adopt, is_large, is_pending, make_plain, size_of
 from gpuloom._frame.api.patches import watcher
 from gpuloom._frame.lower import costs
+from gpuloom._loops import rows
 from gpuloom._runtime.context import context
 
 #: These change the frame without `inplace`.
@@ -139,6 +140,12 @@ def attempt_composites(forms: Sequence[Function], args: tuple[Any, ...], kwargs:
     return DECLINED
 
 
+def attempt_compiled(item: Any, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Return the result of a method that takes the script's function, from compiled code; or DECLINED."""
+    result = None if watcher.finds_any() else rows.method_result(item, name, args, kwargs)
+    return DECLINED if result is None else adopt(result)
+
+
 class Route:
     """The ways to make one of pandas' calls without computing everything."""
 
@@ -205,6 +212,8 @@ def wrapper(
             result = call_plainly(real, (internals.plain_alias(item), *args[1:]), kwargs)
         else:
             result = DECLINED if route is None or is_left else route.attempt(args, kwargs)
+        if result is DECLINED and name in rows.METHODS and isinstance(item, Lazy):
+            result = attempt_compiled(item, name, args[1:], kwargs)
         if result is DECLINED:
             if not is_left:
                 count_fallback(full_name, (*args, *kwargs.values()))

@@ -23,6 +23,10 @@ _LEAVES = (ast.Name, ast.Constant, ast.Lambda)
 _MAY_BE_LAZY = (ast.BinOp, ast.UnaryOp, ast.Compare, ast.Call, ast.Subscript, ast.Attribute, ast.NamedExpr)
 #: NumPy and pandas count the references to the object of these methods, and to that of any with `inplace`.
 _COUNTS_REFERENCES = frozenset(("resize", "update"))
+#: NumPy's functions of these names have fused forms that take lists of lazy arrays.
+_TAKE_LISTS = frozenset(
+    ("column_stack", "concat", "concatenate", "dstack", "hstack", "select", "stack", "vstack")
+)
 
 
 class Expressions:
@@ -138,6 +142,9 @@ class Expressions:
     def lazy_items(self, node: ast.Tuple | ast.List) -> ast.expr:
         return changed(node, elts=list(map(self.lazy, node.elts)))
 
+    def _lazy_display(self, node: ast.expr) -> ast.expr:
+        return self.lazy_items(node) if isinstance(node, ast.Tuple | ast.List) else self.lazy(node)
+
     def _yield(self, node: ast.Yield | ast.YieldFrom | ast.Await) -> ast.expr:
         value = self.lazy(node.value) if node.value else at(node, ast.Constant, None)
         return changed(node, value=hook(node, "suspend", value))
@@ -179,10 +186,15 @@ class Expressions:
         else:
             function = self.lazy(function)
         keywords = [changed(each, value=self.lazy(each.value)) for each in node.keywords]
-        args = [function, *map(self.lazy, node.args)]
+        is_unpacking = any(each.arg is None for each in keywords) or ast.Starred in map(type, node.args)
+        takes_lists = not is_unpacking and getattr(node.func, "attr", None) in _TAKE_LISTS
+        takes_lists = takes_lists and self.is_in_module(node.func)
+        args = [function, *map(self._lazy_display if takes_lists else self.lazy, node.args)]
         callee = hook_attribute(node, "call")
-        if any(each.arg is None for each in keywords) or ast.Starred in map(type, node.args):
+        if is_unpacking:
             callee = hook(node, "named_after", args.pop(0))
+        elif takes_lists:
+            callee = hook_attribute(node, "call_on_lists")
         prepared = at(node, ast.Call, callee, args, keywords)
         return at(_reported_place(node), ast.Call, prepared, [], [])
 

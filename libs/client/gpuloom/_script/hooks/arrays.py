@@ -1,6 +1,8 @@
 """The part of the hooks that needs the array front end. Until that pays, `deferred.py` stands in for it."""
 
+import operator
 from collections.abc import Sequence
+from contextlib import suppress
 from threading import get_ident
 from typing import Any
 
@@ -17,6 +19,8 @@ from gpuloom._array.graph.storage import has_storage
 from gpuloom._array.graph.writes import note_last_use
 from gpuloom._array.handle_slots import HandleSlots
 from gpuloom._array.interop.fallback import note_library_call
+from gpuloom._array.ops.routines import creators
+from gpuloom._array.ops.threaded import gathers
 from gpuloom._runtime.context import context
 from gpuloom._runtime.report import name_of
 from gpuloom._script.hooks.operators import Recorded
@@ -126,6 +130,19 @@ def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Recorded
         result = dispatch.record_function(function, list(map(_lifted, args)), kwargs)
     else:
         return None
+    return None if result is DECLINED else Recorded(result)
+
+
+def get_item(container: Any, key: Any) -> Recorded | None:
+    """Record a subscript of `np.mgrid`, or of a small array by a large one. Return None to leave it."""
+    context.guarded_thread = get_ident()
+    result = DECLINED
+    with suppress(IndexError, TypeError, ValueError):  # NumPy raises it again, from the script's own frame
+        if container is np.mgrid:
+            result = dispatch.record(creators.mgrid, (key,), {}, container.__getitem__)
+        elif type(container) is np.ndarray:
+            key = tuple(map(_lifted, key)) if type(key) is tuple else _lifted(key)
+            result = dispatch.record(gathers.get_item, (container, key), {}, operator.getitem)
     return None if result is DECLINED else Recorded(result)
 
 

@@ -1,6 +1,7 @@
 """The hook for calls. It returns the call, ready to be made from the user's own frame with no arguments."""
 
 import functools
+import importlib
 import operator
 import os
 import sys
@@ -28,6 +29,7 @@ from gpuloom._script.boundary import (
     is_large,
     kind,
 )
+from gpuloom._script.hooks.operators import Recorded
 from gpuloom._script.hooks.signals import deferring
 from gpuloom._script.hooks.sites import sites
 
@@ -48,6 +50,7 @@ _GPU_LIBRARIES = frozenset(("cupy", "torch"))
 _GPU_CONVERSIONS = frozenset(("asarray", "as_tensor", "from_dlpack"))
 #: These functions of gpuloom's own call nothing of the script's, and write to no array.
 _OWN_PASSIVE_NAMES = frozenset(("evaluate", "explain", "_to_lazy_array"))
+_TAKE_FUNCTIONS = ("apply", "map")
 _MAX_INERT_ITEMS = 16
 #: A smaller file is read by pandas, and gets the frame front end only if its frame turns out to be long.
 _LARGE_CSV_BYTES = 16 << 20
@@ -75,6 +78,8 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Call:
         return _call_with_real_arrays(function, args, kwargs, is_passive=False)
     has_arrays = is_large(receiver) or any(map(is_large, given))
     package = _package(underlying, receiver)
+    if (compiled := _compiled_result(function, package, receiver, args, kwargs)) is not None:
+        return Recorded(compiled)
     has_frames = package == "numpy" and any(kind(each) is LAZY_FRAME for each in given)
     is_bulk = has_arrays or (package == "numpy" and _has_many_elements(function, receiver, args, kwargs))
     is_deferred = is_bulk and boundary.is_deferred_call(function)
@@ -122,6 +127,38 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Call:
     if is_fallback and not _is_users_class(function):
         context.count_fallback(_name(function))
     return prepared
+
+
+def call_on_lists(function: Any, /, *args: Any, **kwargs: Any) -> Call:
+    """As `call`, where lists among the arguments may hold lazy arrays. Only a fused form gets those."""
+    is_numpys = type(function).__name__ == "_ArrayFunctionDispatcher" and type(function).__module__ == "numpy"
+    has_lazy = any(LAZY_ARRAY in map(kind, each) for each in args if type(each) in (list, tuple))
+    if is_numpys and has_lazy and not context.defers_arrays:
+        given = [type(e)(map(boundary.refreshed, e)) if type(e) in (list, tuple) else e for e in args]
+        if (recorded := arrays().call(function, given, kwargs)) is not None:
+            return recorded  # type: ignore[no-any-return]
+    if not is_numpys:
+        boundary.expose_named(cpython.caller_of(), [*args, *kwargs.values()])
+    return call(
+        function, *(boundary.real_items(e) if type(e) in (list, tuple) else e for e in args), **kwargs
+    )
+
+
+def _compiled_result(
+    function: Any, package: str, receiver: Any, args: Sequence[Any], kwargs: dict[str, Any]
+) -> Any:
+    """Return the result of a call that applies the script's function to each row, or None to make it."""
+    is_vectorized = package == "numpy" and type(function).__name__ == "vectorize"
+    is_method = package == "pandas" and type(function) is MethodType and function.__name__ in _TAKE_FUNCTIONS
+    if not (is_vectorized or is_method):
+        return None
+    given = boundary.real_items([*args, *kwargs.values()])
+    args, kwargs = given[: len(args)], dict(zip(kwargs, given[len(args) :], strict=True))
+    boundary.leave()
+    rows = importlib.import_module("gpuloom._loops.rows")
+    if is_vectorized:
+        return rows.vectorized_result(function, args, kwargs)
+    return rows.method_result(receiver, function.__name__, args, kwargs)
 
 
 def _has_many_elements(function: Any, receiver: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:

@@ -152,6 +152,15 @@ def in_place(name: str, target: Any, operand: Any) -> Callable[[], Any]:
     return partial(getattr(operator, f"i{name}"), target, operand)
 
 
+def _large_indices(key: Any) -> list[Any]:
+    return list(filter(is_large, key if type(key) is tuple else (key,)))
+
+
+def _may_record_indexing(key: Any) -> bool:
+    """Return True if the front end should see a read or a write of a real array at this key."""
+    return bool(indices := _large_indices(key)) and may_record("take", indices)
+
+
 def subscript(container: Any, key: Any) -> Any:
     context.costs.balance_us -= HOOK_US
     found = kind(container)
@@ -159,6 +168,17 @@ def subscript(container: Any, key: Any) -> Any:
         if is_large(key):
             may_record("getitem", [key])
         container, key = lift(container), refreshed(key)
+    elif found is ARRAY and _may_record_indexing(key):
+        container = lift(container)
+    is_table = kind(container) is ARRAY and _large_indices(key)
+    is_grid = found is OTHER and type(container).__name__ == "MGridClass"
+    if (
+        (is_table or is_grid)
+        and not context.defers_arrays
+        and (recorded := arrays().get_item(container, key))
+    ):
+        handover.operands.append(None)
+        return recorded
     if found in (FRAME, LAZY_FRAME, OTHER) or kind(key) is OTHER:
         leave()
     if kind(container) is LAZY_ARRAY:
@@ -179,7 +199,8 @@ def store(value: Any, container: Any, key: Any) -> Callable[[], Any]:
     """Return the call that does `container[key] = value`."""
     context.costs.balance_us -= HOOK_US
     is_temporary = cpython.references(value) <= cpython.SOLE_ARGUMENT
-    if LAZY_ARRAY in (kind(container), kind(key), kind(value)):
+    has_lazy = LAZY_ARRAY in (kind(container), kind(key), kind(value))
+    if has_lazy or (is_large(container) and _may_record_indexing(key)):
         container, key, value = lift(container), refreshed(key), refreshed(value)
     found = kind(container)
     if is_temporary and found is kind(value) is LAZY_ARRAY and _is_basic(key):

@@ -9,7 +9,7 @@ from gpuloom._runtime.context import context
 from gpuloom._runtime.line_profile import Place
 from gpuloom._script import boundary
 from gpuloom._script.hooks import operators
-from gpuloom._script.hooks.calls import call, named_after
+from gpuloom._script.hooks.calls import call, call_on_lists, named_after
 from gpuloom._script.hooks.sites import sites
 from gpuloom._script.loops import hot_loops
 
@@ -56,7 +56,7 @@ def rest() -> Iterable[Any] | None:
 
 
 _HOOKS = (
-    reach, catching, after_try, expect_parquet, gave_up, rest, call, named_after,
+    reach, catching, after_try, expect_parquet, gave_up, rest, call, call_on_lists, named_after,
     boundary.adopt, boundary.forget, boundary.hand_over, boundary.interrupt, boundary.leave, boundary.hold,
     boundary.defer, boundary.begin_exact, boundary.exact, boundary.note_named,
     boundary.named, boundary.real, boundary.real_items, boundary.result, boundary.suspend, boundary.unpacked,

@@ -28,6 +28,7 @@ from gpuloom._frame.api.methods.membership import is_in
 from gpuloom._frame.lower.kernels.columns import series_of
 from gpuloom._frame.lower.kernels.lookups import by_value
 from gpuloom._frame.plan.expressions import FLOAT64, Expr, is_text, kind_of
+from gpuloom._loops.rows import method_result
 
 
 def _map(series: Any, func: Any, na_action: Any = None) -> Any:
@@ -65,6 +66,8 @@ def _mapped(function: Any, method: Function, na_action: Any, rows: Rows, expr: E
             return pure_functions.traced(rows, pure, expr)
 
     def apply(series: Any) -> Any:
+        if (result := method_result(series, "map", (function, na_action), {})) is not None:
+            return result
         result = method(series, pure)
         if result.dtype == object and len(result) < rows.count:  # rows must not come to share a list
             require(set(map(type, result)) <= set(pure_functions.PLAIN))

@@ -9,7 +9,8 @@ from typing import Any, ClassVar
 
 from pandas.api.typing import DataFrameGroupBy, SeriesGroupBy
 
-from gpuloom._frame.api.calls import call_pandas
+from gpuloom._array.api.dispatch import DECLINED
+from gpuloom._frame.api.calls import attempt_compiled, call_pandas
 from gpuloom._frame.api.contents.state import Function
 from gpuloom._runtime.context import context
 from gpuloom._runtime.report import name_of
@@ -73,6 +74,8 @@ class Counted(Proxy):
         return counted(found)
 
     def _fall_back(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        if name == "apply" and (result := attempt_compiled(self._real, name, args, kwargs)) is not DECLINED:
+            return result
         context.count_fallback(f"pandas.{type(self._real).__name__}.{name}")
         return call_pandas(getattr(self._real, name), args, kwargs)
 
