@@ -45,6 +45,9 @@ COMPILED = [
     "mixed.apply(lambda r: r.s in ('a', 'z') and r.b, axis=1)",
     "mixed.apply(lambda r: r.b or -r.k, axis=1)",
     "mixed.apply(lambda r: None if r.k < 99 else 1, axis=1)",
+    "mixed.apply(lambda r: 0 if pd.isna(r.s) else RATES[r.s] * r.k, axis=1)",
+    "mixed.apply(lambda r: RATES.get('z' if r.b else 'b', -1) + pd.notnull(r.x) * pd.notna(r.k), axis=1)",
+    "mixed.dropna().apply(lambda r: RATES.get(r.c if r.k > 0 else 'z'), axis=1)",
     "floats.k.apply(steps)",
     "floats.k.apply(lambda k: 2**60 + k if k else 0.5)",
     "mixed.apply(lambda r: 2**60 + r.k if r.k else 0.5, axis=1)",
@@ -69,6 +72,8 @@ COMPILED = [
     "np.vectorize(scaled, otypes=[float], excluded=['by'])(floats.k, by=3)",
 ]
 LEFT = [
+    "mixed.apply(lambda r: RATES[r.s] * 2, axis=1)",
+    "mixed.apply(lambda r: RATES.get(r.s, 0) * 2, axis=1)",
     "mixed.apply(lambda r: r.x / r.k, axis=1)",
     "mixed.apply(lambda r: r.missing, axis=1)",
     "mixed.apply(lambda r: r.t.year, axis=1)",
@@ -97,6 +102,15 @@ def test_a_function_is_compiled(call):
 @pytest.mark.parametrize("call", LEFT)
 def test_the_library_takes_what_compiled_code_cannot(call):
     compare(f"{FRAMES}result = described({call})")
+
+
+def test_a_loop_sees_the_key_that_it_adds_to_a_dictionary():
+    compare("""
+counts, total = {"a": 1}, 0
+for i in range(9):
+    total += counts.get("a" if i % 2 else "b", 0)
+    counts["b"] = i
+""")
 
 
 def test_a_lazy_frame_is_compiled_too():
@@ -157,6 +171,5 @@ def test_a_random_function(seed):
     ][seed % 4]
     test, first, last = (_number(rng, leaves, 3) for _ in range(3))
     first = rng.choice([first, first, "None", "'text'"])
-    compare(
-        f"{FRAMES}def f(r):\n    if {test}:\n        return {first}\n    return {last}\nresult = described({call})"
-    )
+    function = f"def f(r):\n    if {test}:\n        return {first}\n    return {last}\n"
+    compare(f"{FRAMES}{function}result = described({call})")

@@ -16,7 +16,7 @@ from gpuloom._loops.places import Place
 from gpuloom._loops.translation import arrays, indexing, library, values
 from gpuloom._loops.translation import nodes as n
 from gpuloom._loops.translation.activations import Activation
-from gpuloom._loops.translation.expressions import Expressions
+from gpuloom._loops.translation.expressions import Expressions, is_dictionary
 from gpuloom._loops.translation.values import ListValue, Record, Scalars, Value, View, is_array
 from gpuloom_compiler import unpatched as np
 
@@ -47,6 +47,11 @@ class Calls(Expressions, ABC):
             owner, name = self.value(node.func.value), node.func.attr
             if type(owner) is not Scalars or _draws_from(owner, name):
                 return self._method(node, owner, name, *self._arguments(node), reads_before)
+            if name == "get" and is_dictionary(owner):
+                args, keywords = self._arguments(node)
+                if keywords or len(args) not in (1, 2):
+                    raise Unsupported("calls get with arguments that it does not take")
+                return self.looked_up(owner, args[0], args[1] if args[1:] else values.constant(None))
             callee = self.attribute(owner, name)
         else:
             callee = self.value(node.func)

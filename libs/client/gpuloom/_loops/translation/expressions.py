@@ -47,6 +47,14 @@ def _length(container: Any, _: None) -> Any:
     return len(container) if issubclass(type(container), tuple) else places.MISSING
 
 
+def _lacks(container: Any, key: str) -> bool:
+    return type(container) is dict and key not in container
+
+
+def is_dictionary(value: Value) -> bool:
+    return (held := values.held(value)) is not None and held.type is dict
+
+
 class Expressions:
     def __init__(self, roots: places.Roots, facts: Facts, activation: Activation) -> None:
         self.b, self.facts, self.activations = Builder(), facts, [activation]
@@ -246,6 +254,8 @@ class Expressions:
             )
         if type(container) is Record:
             return (container.item_at or (lambda own: _field(container.items, values.static(own))))(key)
+        if is_dictionary(container) and type(key) is Scalars and len(key.cases) > 1:
+            return self.looked_up(container, key)
         if (place := self.item_place(container, key)) is not None:
             return self.read(place)
         items = self.items_of(container)
@@ -255,6 +265,26 @@ class Expressions:
         if (at := n.known(index.parts[0])) is not None and -len(items) <= at < len(items):
             return items[at]
         return indexing.picked(indexing.position(b, index, n.i64(len(items))), items)
+
+    def looked_up(self, dictionary: Value, key: Value, default: Value = None) -> Value:
+        """Return a dictionary's scalar for a key that is one of several texts, or else any default."""
+        if type(key) is not Scalars or not any(case.type is str for case in key.cases):
+            raise Unsupported("looks up a key other than a fixed text in a dictionary")
+        parent, cases = dictionary.cases[0].kind.place, []
+        for case in key.cases:
+            found = None
+            if case.type is str and case.kind.value in places.fetch(parent, self.variables.roots):
+                found = self.read(Place(parent, places.item, case.kind.value))
+            elif case.type is str and default is not None:
+                self.b.check(self.truth(self.read(Place(parent, _lacks, case.kind.value))), case.when)
+                found = default
+            if found is None:
+                self.b.check(n.FALSE, case.when)
+            elif type(found) is not Scalars:
+                raise Unsupported("looks up something other than a number or a text in a dictionary")
+            else:
+                cases += [own._replace(when=n.all_(own.when, case.when)) for own in found.cases]
+        return values.merged(cases)
 
     def item_place(self, container: Value, key: Value) -> Place | None:
         """Return the place of an item of a dictionary, or None for any other container."""

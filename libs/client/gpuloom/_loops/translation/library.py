@@ -147,6 +147,8 @@ def call(library: Objects, function: Any, args: Sequence[Value], keywords: Keywo
         )
     elif (numpy_name := _name_in_numpy(function)) is not None:
         result = _compiled(library, array_functions.FUNCTIONS.get(numpy_name), args, keywords)
+    elif _is_test_for_missing(function) and len(args) == 1 and type(args[0]) is Scalars and not keywords:
+        result = scalars.is_missing(args[0], is_negated=name == "notna")
     elif not _works_on_numbers(function, name, owner):
         raise Unsupported(f"calls {name}")
     elif function is builtins.abs and len(args) == 1:
@@ -156,6 +158,13 @@ def call(library: Objects, function: Any, args: Sequence[Value], keywords: Keywo
     elif not keywords and all(type(each) is Scalars for each in args):
         result = number_functions.call(library.b, function, args)
     return library.call(function, args, keywords) if result is None else result
+
+
+def _is_test_for_missing(function: Any) -> bool:
+    is_pandas = (
+        type(function).__name__ == "function" and str(function.__globals__.get("__name__"))[:7] == "pandas."
+    )
+    return is_pandas and function.__qualname__ in ("isna", "notna")
 
 
 def _works_on_numbers(function: Any, name: str, owner: Any) -> bool:

@@ -95,6 +95,17 @@ def equals_constant(b: Builder, first: Scalars, second: Scalars) -> Node:
     return n.any_(*tests)
 
 
+def is_missing(value: Scalars, is_negated: bool) -> Scalars:
+    """Return `pd.isna` of a scalar, or its opposite."""
+    tests = []
+    for case in value.cases:
+        if not case.parts and case.type not in (str, type(None)):
+            raise Unsupported(f"tests whether a {case.type.__name__} is missing")
+        own = [n.ne(part, part) for part in case.parts if part.type in (Scalar.F32, Scalar.F64)]
+        tests.append(n.all_(case.when, n.TRUE if case.type is type(None) else n.any_(*own)))
+    return values.number(bool, n.not_(n.any_(*tests)) if is_negated else n.any_(*tests))
+
+
 def truth(value: Scalars) -> Node:
     def of(case: Case) -> Node:
         if type(case.kind) is Fixed and case.type in (str, type(None)):
