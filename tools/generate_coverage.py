@@ -48,7 +48,8 @@ for a vector with a vector or a matrix.
 ## pandas
 
 [pandas](../guides/pandas.md#what-fuses) says which arguments and dtypes these take. Operators, masks and
-`loc` with a mask fuse too. `apply` and `map` of a function can be [compiled](../guides/pandas.md#compiled-functions).
+`loc` with a mask fuse too. `apply` and `map` of a function can be
+[compiled](../guides/pandas.md#compiled-functions).
 
 {pandas}
 
