@@ -142,6 +142,8 @@ def attempt_composites(forms: Sequence[Function], args: tuple[Any, ...], kwargs:
 
 def attempt_compiled(item: Any, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Return the result of a method that takes the script's function, from compiled code; or DECLINED."""
+    if isinstance(item, Lazy) and not is_pending(item):
+        item = internals.plain_alias(item)
     result = None if watcher.finds_any() else rows.method_result(item, name, args, kwargs)
     return DECLINED if result is None else adopt(result)
 

@@ -134,14 +134,13 @@ def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Recorded
 
 
 def get_item(container: Any, key: Any) -> Recorded | None:
-    """Record a subscript of `np.mgrid`, or of a small array by a large one. Return None to leave it."""
+    """Record a subscript of `np.mgrid`, or of a small array by a lazy one. Return None to leave it."""
     context.guarded_thread = get_ident()
     result = DECLINED
     with suppress(IndexError, TypeError, ValueError):  # NumPy raises it again, from the script's own frame
         if container is np.mgrid:
             result = dispatch.record(creators.mgrid, (key,), {}, container.__getitem__)
         elif type(container) is np.ndarray:
-            key = tuple(map(_lifted, key)) if type(key) is tuple else _lifted(key)
             result = dispatch.record(gathers.get_item, (container, key), {}, operator.getitem)
     return None if result is DECLINED else Recorded(result)
 

@@ -152,13 +152,10 @@ def in_place(name: str, target: Any, operand: Any) -> Callable[[], Any]:
     return partial(getattr(operator, f"i{name}"), target, operand)
 
 
-def _large_indices(key: Any) -> list[Any]:
-    return list(filter(is_large, key if type(key) is tuple else (key,)))
-
-
 def _may_record_indexing(key: Any) -> bool:
     """Return True if the front end should see a read or a write of a real array at this key."""
-    return bool(indices := _large_indices(key)) and may_record("take", indices)
+    indices = list(filter(is_large, key if type(key) is tuple else (key,)))
+    return bool(indices) and may_record("take", indices)
 
 
 def subscript(container: Any, key: Any) -> Any:
@@ -168,9 +165,9 @@ def subscript(container: Any, key: Any) -> Any:
         if is_large(key):
             may_record("getitem", [key])
         container, key = lift(container), refreshed(key)
-    elif found is ARRAY and _may_record_indexing(key):
+    elif is_large(container) and _may_record_indexing(key):
         container = lift(container)
-    is_table = kind(container) is ARRAY and _large_indices(key)
+    is_table = kind(container) is ARRAY and kind(key) is LAZY_ARRAY
     is_grid = found is OTHER and type(container).__name__ == "MGridClass"
     if (
         (is_table or is_grid)
