@@ -8,7 +8,7 @@ from array import array
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from types import CodeType, FrameType, ModuleType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpuloom._compat import cpython
 from gpuloom._loops import places, resuming
@@ -24,6 +24,9 @@ from gpuloom._loops.translation.variables import Observations, Variable
 from gpuloom._runtime.context import context
 from gpuloom_compiler import unpatched as np
 from gpuloom_compiler.ir.sequential.statements import Routine
+
+if TYPE_CHECKING:
+    from gpuloom_compiler.cpu.sequential.codegen import RoutineCompilation
 
 
 class Outcome(NamedTuple):
@@ -52,10 +55,25 @@ def translate_loop(
     )
 
 
-def llvm(routine: Routine) -> Callable[[int, int, int], int]:
-    from gpuloom_compiler.cpu.sequential.codegen import compiled
+def _compilation(routine: Routine) -> RoutineCompilation:
+    from gpuloom_compiler.cpu.sequential.codegen import RoutineCompilation
 
-    return compiled(routine)
+    return RoutineCompilation(routine)
+
+
+def llvm(routine: Routine) -> Callable[[int, int, int], int]:
+    return _compilation(routine).function()
+
+
+def _routine_of(translator: Translator) -> Routine:
+    return Routine(translator.b.cells, [*translator.variables.prologue, *translator.b.code])
+
+
+def start_compiling(translator: Translator) -> RoutineCompilation:
+    """Compile a translation on another thread, for `Compiled` to take once that has ended."""
+    compilation = _compilation(_routine_of(translator))
+    compilation.start()
+    return compilation
 
 
 def _start_team() -> None:
@@ -67,7 +85,7 @@ def _start_team() -> None:
 class Compiled:
     """A routine, with all that is needed to give it its inputs and to read its state."""
 
-    def __init__(self, translator: Translator) -> None:
+    def __init__(self, translator: Translator, ahead: RoutineCompilation | None = None) -> None:
         b, variables = translator.b, translator.variables
         self.reader, self.variables, self.exits = (
             Reader(list(variables.places)),
@@ -78,7 +96,7 @@ class Compiled:
         self.keys = {tag: key for key, tag in variables.tags.items()}
         self.assigned = [each for each in variables.all.values() if each.is_assigned]
         self._constants = array("q", [*b.constants, 0])
-        self._call = llvm(Routine(b.cells, [*variables.prologue, *b.code]))
+        self._call = ahead.function() if ahead else llvm(_routine_of(translator))
         self._rests: dict[Hashable, CodeType] = {}
         #: The pairs of places that would be one if their parents were, and of which the loop assigns one.
         self._twins = [

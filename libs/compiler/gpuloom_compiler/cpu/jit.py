@@ -5,7 +5,8 @@ import itertools
 import os
 import threading
 from collections.abc import Callable
-from functools import cache, cached_property
+from contextlib import suppress
+from functools import cache, cached_property, partial
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -98,16 +99,42 @@ class Loaded(Record):
     library: Any
 
 
-def load(text: str, symbol: str, machine: Machine, is_scalar: bool = False) -> Loaded:
-    """Compile a module, or take it from the disk cache, and link its function `symbol`."""
-    if not address_space.has_room_to_compile():
-        raise CompilerUnavailable
-    key = f"{llvm.llvm_version_info} {machine}\n{text}"
-    code = disk_cache.read(key)
-    if code is None:
-        code = machine.object_code(text, is_scalar)
-        disk_cache.write(key, code)
-    with _lock:
-        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol(symbol)
-        library = builder.link(_linker(), f"kernel{next(_names)}")
-    return Loaded(_PROTOTYPE(library[symbol]), library)
+class Compilation:
+    """A module on its way into this process, from the disk cache or through LLVM."""
+
+    def __init__(self, text: str, machine: Machine, is_scalar: bool = False) -> None:
+        if not address_space.has_room_to_compile():
+            raise CompilerUnavailable
+        self._key = f"{llvm.llvm_version_info} {machine}\n{text}"
+        self._compile = partial(machine.object_code, text, is_scalar)
+        self._code = self._cached = disk_cache.read(self._key)
+        self._thread: threading.Thread | None = None
+
+    def start(self) -> None:
+        """Compile on another thread, if one can start. It is no daemon, since LLVM is torn down at exit."""
+        if self._code is None and address_space.has_room_for_thread(1):
+            self._thread = threading.Thread(None, self._compile_ahead, "gpuloom-compile", daemon=False)
+            with suppress(RuntimeError, MemoryError):
+                self._thread.start()
+
+    def _compile_ahead(self) -> None:
+        with suppress(Exception):  # `link` then meets the same error, in the caller's thread
+            self._code = self._compile()
+
+    @property
+    def is_running(self) -> bool:
+        return self._thread is not None and self._thread.is_alive()
+
+    def link(self, symbol: str) -> Loaded:
+        """Return the module's function `symbol`, compiling it now if that has not been done."""
+        code = self._code or self._compile()
+        if self._cached is None:
+            disk_cache.write(self._key, code)
+        with _lock:
+            builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+            library = builder.export_symbol(symbol).link(_linker(), f"kernel{next(_names)}")
+        return Loaded(_PROTOTYPE(library[symbol]), library)
+
+
+def load(text: str, symbol: str, machine: Machine) -> Loaded:
+    return Compilation(text, machine).link(symbol)

@@ -30,6 +30,10 @@ _MIN_RUN_S, _JUDGED_RUNS = 20e-6, 200
 _MAX_OUTLOOK = 8
 #: A function that has been called again is expected to be called so many more times.
 _EXPECTED_CALLS = 8
+#: The interpreter takes less than this for a node of syntax, unless it works on long arrays.
+_MAX_NODE_S = 0.3e-6
+#: Compiled code saves this share of a loop over long arrays, allowing for its longer compile.
+_ARRAY_SAVING = 0.4
 _WATCHED = (
     "range",
     "list",
@@ -72,11 +76,17 @@ def _versions() -> ModuleType:
 
 
 class HotLoop:
-    """One loop of the script. Its name holds its line, its column, and whether it lies within another."""
+    """One loop of the script.
+
+    Its name holds its line, its column, whether it lies within another, and the nodes of its syntax if it
+    holds no other.
+    """
 
     def __init__(self, switches: dict[str, Any], name: str, source: Source) -> None:
         self.switches, self._switch, self.source = switches, sys.intern(f"{name}_fuses"), source
-        self.line, self.column, self._is_inner = map(int, name.split("_")[1:4])
+        self.line, self.column, self._is_inner, self._nodes = map(int, name.split("_")[1:5])
+        #: Whether the instrumented version has met arrays that are large enough to be lazy.
+        self.has_large_arrays = False
         self.versions: Versions | None = None
         #: The size of the script's largest array when the loop was last compiled.
         self.compiled_at = -1
@@ -88,6 +98,11 @@ class HotLoop:
     @property
     def is_on(self) -> bool:
         return bool(self.switches[self._switch])
+
+    @property
+    def is_bound_by_arrays(self) -> bool:
+        """Whether an iteration takes so long that NumPy's loops, not the interpreter, must have the time."""
+        return self.has_large_arrays or 0 < self._nodes * _MAX_NODE_S < self.iteration_s
 
     def retry(self) -> None:
         self.switches[self._switch], self._runs = context.compiles_loops != "never", 0
@@ -137,12 +152,13 @@ class HotLoop:
         return 2 * iterations if elapsed_s < _CHUNK_S else iterations
 
     def expected_s(self, left: int) -> float:
-        """Return how much longer the interpreter is expected to spend in this loop."""
+        """Return how much time compiled code is expected to save in this loop."""
         ahead_s = self.iteration_s * left if left < sys.maxsize else self.spent_s
         if self.versions is not None and self.versions.may_end_early:
             ahead_s = min(ahead_s, _MAX_OUTLOOK * self.spent_s)
         is_called_again = self._runs > 1 and not self._is_inner
-        return max(ahead_s, self.spent_s * (_EXPECTED_CALLS if is_called_again else self._runs > 1))
+        ahead_s = max(ahead_s, self.spent_s * (_EXPECTED_CALLS if is_called_again else self._runs > 1))
+        return ahead_s * (_ARRAY_SAVING if self.is_bound_by_arrays else 1)
 
     def loaded(self) -> Versions:
         self.versions = self.versions or _versions().Versions(self)
@@ -169,7 +185,7 @@ def pays(expected_s: float, spent_s: float, compile_s: float = 0.03) -> bool:
         return True
     modules = sys.modules
     start_s = 0.1 * ("numpy" not in modules) + 0.04 * ("gpuloom._loops.compiled" not in modules)
-    start_s += 0.05 * ("llvmlite.binding" not in modules)
+    start_s += 0.06 * ("llvmlite.binding" not in modules)
     return spent_s > _CHUNK_S and expected_s >= 1.2 * (compile_s + start_s)
 
 

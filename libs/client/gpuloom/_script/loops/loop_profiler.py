@@ -102,6 +102,7 @@ class LoopSite(Site):
         if counts.large_operations == earlier.large_operations and not context.is_checking:
             if hot.versions is not None and hot.versions.is_compiled:
                 return True
+            hot.has_large_arrays = has_arrays
             array_s = (counts.array_us - earlier.array_us) / 1e6
             hot.account(array_s if has_arrays else counts.time_s - earlier.time_s, 1)
             if not hot_loops.pays(hot.expected_s(left), hot.spent_s):

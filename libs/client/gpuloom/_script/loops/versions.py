@@ -5,12 +5,13 @@ from __future__ import annotations
 import ast
 import sys
 from collections.abc import Iterator
+from contextlib import contextmanager
 from time import perf_counter
 from types import FrameType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gpuloom._compat import c_api, cpython
-from gpuloom._loops.compiled import Compiled, Outcome, translate_loop
+from gpuloom._loops.compiled import Compiled, Outcome, start_compiling, translate_loop
 from gpuloom._loops.items import Items, advanced, described
 from gpuloom._loops.kinds import Unsupported
 from gpuloom._loops.places import MISSING, Roots
@@ -26,6 +27,10 @@ from gpuloom._script.loops.hot_loops import HotLoop, Progress, clock
 from gpuloom._script.syntax import walk
 from gpuloom_compiler.runtime.errors import CompilerUnavailable
 
+if TYPE_CHECKING:
+    from gpuloom_compiler.cpu.sequential.codegen import RoutineCompilation
+
+_NO_COMPILER = "runs where nothing can be compiled"
 _MAX_VERSIONS = 4
 #: About what a compile takes, and then each node of the loop's syntax.
 _COMPILE_S, _NODE_S = 0.015, 0.0002
@@ -43,13 +48,14 @@ class Versions:
         self._compile_s = _COMPILE_S + _NODE_S * len(nodes)
         self.may_end_early = _leaves(self._node.body)
         self._compiled: list[tuple[Items | None, Compiled]] = []
+        self._ahead: tuple[Items | None, Translator, RoutineCompilation] | None = None
         self._observations: Observations = {}
         #: Since the last judgement: the stops, their iterations, and the time outside compiled code.
         self._exits, self._iterations, self._outside_s = 0, 0, 0.0
 
     @property
     def is_compiled(self) -> bool:
-        return bool(self._compiled)
+        return bool(self._compiled or self._ahead)
 
     def _roots(self, frame: FrameType, iterator: Iterator[Any] | None) -> tuple[Roots, Items | None] | None:
         """Return None if the loop's items cannot be followed."""
@@ -61,6 +67,8 @@ class Versions:
     def run(self, frame: FrameType, iterator: Iterator[Any] | None, left: int) -> Progress:
         """Run compiled code until the loop is over, or the interpreter must start an iteration."""
         loop = self._loop
+        if self._ahead and self._ahead[2].is_running and not self._compiled:
+            return Progress(iterator)
         while loop.is_on and sys.gettrace() is None and not float_errors_matter():
             started = clock.now()
             if (found := self._roots(frame, iterator)) is None:
@@ -77,16 +85,17 @@ class Versions:
         return Progress(iterator)
 
     def _run_once(self, frame: FrameType, roots: Roots, items: Items | None, left: int) -> Outcome | None:
+        self._collect(frame)
         for own, compiled in self._compiled:
             if own == items and not (outcome := compiled.run(frame, roots)).is_mismatch:
                 return outcome
         loop = self._loop
-        if len(self._compiled) >= _MAX_VERSIONS:
+        if self._ahead or len(self._compiled) >= _MAX_VERSIONS:
             return None
         if not hot_loops.pays(loop.expected_s(left), loop.spent_s, self._compile_s):
             self._observe(roots)
             return None
-        if not self._compile(frame, roots, items):
+        if not self._compile(frame, roots, items) or self._ahead:
             return None
         return None if (outcome := self._compiled[0][1].run(frame, roots)).is_mismatch else outcome
 
@@ -112,52 +121,68 @@ class Versions:
             cpython.replace_variables(frame, self._names, boundary.real)
         return self._compile(frame, Roots(real, namespace, given), items, is_lazy=has_arrays)
 
-    def _compile(self, frame: FrameType, roots: Roots, items: Items | None, is_lazy: bool = False) -> bool:
-        started, loop = perf_counter(), self._loop
+    @contextmanager
+    def _compiling(self, frame: FrameType, is_lazy: bool = False) -> Iterator[None]:
+        """Keep a step of compiling off the clock, and leave the loop to the interpreter if it fails."""
+        started = perf_counter()
         try:
-            if context.min_elements == sys.maxsize or not (context.costs.can_compile and c_api.self_test()):
-                raise Unsupported("runs where nothing can be compiled")
             with boundary.collector_paused():
-                translator = translate_loop(self._node, items, frame.f_code, roots, self._observations)
-                obstacle = next(filter(_is_always_met, translator.obstacles), None)
-                if is_lazy and (obstacle or translator.b.calls_on_arrays):
-                    return False
-                if obstacle is not None and not _is_after_the_work(obstacle, translator):
-                    return self._refuse(frame, obstacle.reason, (obstacle.file, obstacle.line))
-                compiled = Compiled(translator)
+                yield
         except (Unsupported, RecursionError) as error:
-            return not is_lazy and self._refuse(
-                frame, str(error) if type(error) is Unsupported else "nests too deeply"
-            )
+            if not is_lazy:
+                self._refuse(frame, str(error) if type(error) is Unsupported else "nests too deeply")
         except (CompilerUnavailable, ImportError, OSError) as error:
             context.stop_compiling(str(error) or "a ulimit leaves no room for LLVM")
-            return self._refuse(frame, "runs where nothing can be compiled")
+            self._refuse(frame, _NO_COMPILER)
         except Exception as error:  # a fault of the compiler's must not stop the script
             if context.compiles_loops == "always":
                 raise
-            return self._refuse(frame, f"met a fault in gpuloom ({type(error).__name__}: {error})")
+            self._refuse(frame, f"met a fault in gpuloom ({type(error).__name__}: {error})")
         finally:
-            clock.excluded_s += perf_counter() - started
-        self._compiled.insert(0, (items, compiled))
-        loop.spent_s, loop.switches["has_compiled"] = 0.0, True
-        if (
-            translator.has_inner_loops or not translator.b.has_formulas
-        ):  # or its arrays may be large next time
-            loop.compiled_at = context.costs.largest_array
-        context.costs.note_back_end_started()
-        first = obstacle or next(iter(translator.obstacles), None)
-        self._report(frame, True, *((first.reason, (first.file, first.line)) if first else ()))
-        if context.report is not None:
-            context.report.count_compiled(perf_counter() - started, 0)
-        return True
+            clock.excluded_s += (seconds := perf_counter() - started)
+            if context.report is not None:
+                context.report.count_compiled(seconds, 0)
 
-    def _refuse(self, frame: FrameType, reason: str, place: tuple[str, int] | None = None) -> bool:
+    def _compile(self, frame: FrameType, roots: Roots, items: Items | None, is_lazy: bool = False) -> bool:
+        """Return True if there is a new version, or one is on its way."""
+        loop = self._loop
+        with self._compiling(frame, is_lazy):
+            if context.min_elements == sys.maxsize or not (context.costs.can_compile and c_api.self_test()):
+                raise Unsupported(_NO_COMPILER)
+            translator = translate_loop(self._node, items, frame.f_code, roots, self._observations)
+            obstacle = next(filter(_is_always_met, translator.obstacles), None)
+            if is_lazy and (obstacle or translator.b.calls_on_arrays):
+                return False
+            if obstacle is not None and not _is_after_the_work(obstacle, translator):
+                self._refuse(frame, obstacle.reason, (obstacle.file, obstacle.line))
+                return False
+            # NumPy lets go of Python's lock, which the compiling thread needs between its calls to LLVM.
+            if loop.is_bound_by_arrays and translator.b.has_formulas and context.compiles_loops != "always":
+                self._ahead = items, translator, start_compiling(translator)
+            else:
+                self._compiled.insert(0, (items, Compiled(translator)))
+            loop.spent_s, loop.switches["has_compiled"] = 0.0, True
+            if translator.has_inner_loops or not translator.b.has_formulas:  # or its arrays may grow
+                loop.compiled_at = context.costs.largest_array
+            context.costs.note_back_end_started()
+            first = obstacle or next(iter(translator.obstacles), None)
+            self._report(frame, True, *((first.reason, (first.file, first.line)) if first else ()))
+            return True
+        return False
+
+    def _collect(self, frame: FrameType) -> None:
+        """Take the version that another thread has compiled, if it has ended."""
+        if self._ahead is not None and not self._ahead[2].is_running:
+            (items, translator, compilation), self._ahead = self._ahead, None
+            with self._compiling(frame):
+                self._compiled.insert(0, (items, Compiled(translator, compilation)))
+
+    def _refuse(self, frame: FrameType, reason: str, place: tuple[str, int] | None = None) -> None:
         if not self._compiled:
             self._loop.stop()
             self._report(frame, False, reason, place)
         self._loop.spent_s = 0.0
         self._compile_s *= 4
-        return False
 
     def _report(
         self, frame: FrameType, is_compiled: bool, reason: str = "", place: tuple[str, int] | None = None

@@ -18,11 +18,14 @@ _PROTOTYPE = ctypes.PYFUNCTYPE(*[ctypes.c_int64] * (len(s.ARGUMENTS) + 2))
 Known = dict[Node, Value]
 
 
-def compiled(routine: s.Routine) -> Callable[[int, int, int], int]:
-    machine = jit.host()
-    loaded = jit.load(module_of(routine, machine), "routine", machine, is_scalar=True)
-    call, address = _PROTOTYPE(loaded.library["routine"]), team.team.address
-    return lambda first, second, third, _=loaded: call(first, second, third, address)  # type: ignore[misc]
+class RoutineCompilation(jit.Compilation):
+    def __init__(self, routine: s.Routine) -> None:
+        super().__init__(module_of(routine, jit.host()), jit.host(), is_scalar=True)
+
+    def function(self) -> Callable[[int, int, int], int]:
+        loaded = self.link("routine")
+        call, address = _PROTOTYPE(loaded.library["routine"]), team.team.address
+        return lambda first, second, third, _=loaded: call(first, second, third, address)  # type: ignore[misc]
 
 
 def module_of(routine: s.Routine, machine: jit.Machine) -> str:
