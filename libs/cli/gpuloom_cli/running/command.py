@@ -65,6 +65,7 @@ class _Run:
             _write("profile", self._profile_path, "")
             self._start_profile(None if options.is_module else os.path.abspath(options.command[0]))
         context.is_checking, context.make_runner = options.check, self._make_runner
+        context.runs_on_cluster = bool(self._cluster)
         context.defers_arrays = not (options.check or self._cluster or context.costs.always_fuse)
         context.check_python()
         self._report.totals["start_us"] = (time.perf_counter() - self._started) * 1e6

@@ -42,9 +42,9 @@ class Operands(NamedTuple):
 
 def of_declined(form: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Cause:
     """Return why a fused form did not take these arguments."""
-    modes = sys.modules["numpy"].geterr().values()
-    dispatch = sys.modules["gpuloom._array.api.dispatch"]
-    if not {"ignore", "warn"}.issuperset(modes) or ("warn" in modes and dispatch._warnings_matter()):
+    from gpuloom._runtime.float_errors import float_errors_matter  # it imports NumPy
+
+    if float_errors_matter():
         return Cause(Why.WARNINGS)
     with suppress(TypeError, ValueError):  # it has no signature
         parameters = inspect.signature(form).parameters

@@ -70,6 +70,8 @@ class Context:
         #: Makes the runner when the first program needs it. None means this process.
         self.make_runner: Callable[[], Runner] | None = None
         self.active_runner: Runner | None = None
+        #: Whether the user has asked for the work to run on a cluster.
+        self.runs_on_cluster = False
         self._inherited: list[Runner | None] = []
         self._noted: set[str] = set()
 

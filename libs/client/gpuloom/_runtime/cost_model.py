@@ -91,11 +91,11 @@ class CostModel:
         """Return how often the work so far is expected again: once, or as its loops have yet to run."""
         return max(min(self.outlook * _OUTLOOK_TRUST, _MAX_OUTLOOK), 1)
 
-    def note_recorded(self, library_us: float, elements: int = 0) -> None:
+    def note_recorded(self, library_us: float, is_large: bool = False) -> None:
         """Account for one array operation that is now pending."""
         self.balance_us += _HOPED_SAVING * library_us - RECORD_US
         self.array_us += library_us
-        self.large_operations += elements >= LARGE_ELEMENTS
+        self.large_operations += is_large
 
     def note_back_end_started(self) -> None:
         self._forgone_us = None

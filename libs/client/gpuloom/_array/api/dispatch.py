@@ -1,6 +1,5 @@
 """Routes a NumPy call: to the graph if it can be recorded, or else to real NumPy."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from types import FunctionType, TracebackType
@@ -17,8 +16,8 @@ from gpuloom._array.ops import elementwise, reductions, shaping, views
 from gpuloom._array.ops.routines import composite
 from gpuloom._array.ops.routines import tables as routines
 from gpuloom._array.ops.threaded import gathers
-from gpuloom._compat.cpython import warnings_are_recorded
 from gpuloom._runtime.context import context
+from gpuloom._runtime.float_errors import float_errors_matter
 from gpuloom._runtime.report import name_of
 from gpuloom_compiler import unpatched as np
 from gpuloom_compiler.ir.types import Fold
@@ -103,18 +102,6 @@ _CONVERSIONS = frozenset((np.array, np.asarray, np.asanyarray, np.from_dlpack))
 DECLINED = object()
 #: In a longer list, only this many items are looked at for a large array.
 _MAX_LISTED = 64
-_SILENT = frozenset(("ignore", "warn"))
-
-
-def _warnings_matter() -> bool:
-    """Return True if floating-point warnings are errors, are all wanted, or are being recorded."""
-    for action, message, category, module, _ in warnings.filters:
-        if issubclass(RuntimeWarning, category):
-            if action in ("error", "always"):
-                return True
-            if message is None and module is None:
-                return action != "ignore" and warnings_are_recorded()
-    return warnings_are_recorded()
 
 
 def record(
@@ -124,8 +111,7 @@ def record(
 
     Fused code raises no floating-point flags, so a script that acts on them runs eagerly.
     """
-    modes = np.geterr().values()
-    if not _SILENT.issuperset(modes) or ("warn" in modes and _warnings_matter()):
+    if float_errors_matter():
         return DECLINED
     with context.lock:
         backlog.cut_long_chains()

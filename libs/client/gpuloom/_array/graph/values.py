@@ -132,7 +132,7 @@ class Value:
             shape = UNSIZED.shape if type(op) is Filter else domain[: len(domain) - folded]
         iterations = max(s.likely_length for s in sources) if domain == UNSIZED.shape else math.prod(domain)
         library_us = op.cost(iterations, [TYPE_OF_DTYPE[source.dtype] for source in sources])
-        context.costs.note_recorded(library_us)
+        context.costs.note_recorded(library_us, iterations >= bits.LARGE)
         step = Step(op, domain, operands, sources, shape, selection, iterations, library_us, boxes)
         value = cls(op.output.dtype, None, step)
         value.operations = 1

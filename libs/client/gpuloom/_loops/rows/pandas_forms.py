@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from gpuloom._compat import pandas_windows
 from gpuloom._loops.kinds import Number, Unsupported
 from gpuloom._loops.rows import arguments
 from gpuloom._loops.rows.results import Results
@@ -139,7 +140,7 @@ def window_apply(
     windows: Any, /, func: Any, raw: Any = False, *, args: Any = None, kwargs: Any = None
 ) -> Any:
     """pandas still finds the bounds of the windows, prepares each column and labels the result."""
-    if type(raw) is not bool or windows.method != "single" or not hasattr(windows, "_apply"):
+    if type(raw) is not bool or windows.method != "single" or not pandas_windows.is_known(windows):
         return None
 
     def column(array: Any, starts: Any, ends: Any, min_periods: int) -> Any:
@@ -157,12 +158,6 @@ def window_apply(
             raise Unsupported("returns something other than a number for a window")
         return floats
 
-    if not all(map(arguments.is_real, _dtypes_in(windows))):
+    if not all(map(arguments.is_real, pandas_windows.dtypes_in(windows))):
         return None
-    return windows._apply(column, name="apply")
-
-
-def _dtypes_in(windows: Any) -> list[Any]:
-    """Return the dtypes of the columns that are aggregated. pandas raises its own error for some."""
-    chosen = windows._create_data(windows._selected_obj)
-    return [chosen.dtype] if chosen.ndim == 1 else list(chosen.dtypes)
+    return pandas_windows.applied(windows, column)

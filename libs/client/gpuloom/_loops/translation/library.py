@@ -142,9 +142,8 @@ def call(library: Objects, function: Any, args: Sequence[Value], keywords: Keywo
         and name in ("outer", "reduce", "accumulate")
         and getattr(np, owner.__name__, 0) is owner
     ):
-        result = _compiled(
-            library, partial(array_functions.outer, owner) if name == "outer" else None, args, keywords
-        )
+        outer: Any = partial(array_functions.outer, owner) if name == "outer" else None
+        result = _compiled(library, outer, args, keywords)
     elif (numpy_name := _name_in_numpy(function)) is not None:
         result = _compiled(library, array_functions.FUNCTIONS.get(numpy_name), args, keywords)
     elif _is_test_for_missing(function) and len(args) == 1 and type(args[0]) is Scalars and not keywords:

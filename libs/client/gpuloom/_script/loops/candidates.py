@@ -16,7 +16,17 @@ import ast
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from gpuloom._script.syntax import at, changed, children, first_line, guard, hook, hook_attribute, names_in, walk
+from gpuloom._script.syntax import (
+    at,
+    changed,
+    children,
+    first_line,
+    guard,
+    hook,
+    hook_attribute,
+    names_in,
+    walk,
+)
 
 #: The interpreter may have to finish an iteration in a frame of its own, where these would mean something
 #: else.
@@ -68,7 +78,9 @@ def mark(
     for node in statements:
         is_loop = type(node) is ast.For or type(node) is ast.While
         if is_loop and not node.orelse and _may_be_numeric(node) and is_resumable([node], shared):
-            node.hot_site = new_site(f"hot_{node.lineno}_{node.col_offset}_{int(is_inner)}_{_flat_size(node)}_")
+            node.hot_site = new_site(
+                f"hot_{node.lineno}_{node.col_offset}_{int(is_inner)}_{_flat_size(node)}_"
+            )
         if has_compiler(node):
             continue
         if type(node) is ast.ClassDef:  # its own statements run in a namespace of their own

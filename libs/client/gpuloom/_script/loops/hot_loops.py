@@ -30,10 +30,13 @@ _MIN_RUN_S, _JUDGED_RUNS = 20e-6, 200
 _MAX_OUTLOOK = 8
 #: A function that has been called again is expected to be called so many more times.
 _EXPECTED_CALLS = 8
-#: The interpreter takes less than this for a node of syntax, unless it works on long arrays.
-_MAX_NODE_S = 0.3e-6
-#: Compiled code saves this share of a loop over long arrays, allowing for its longer compile.
+#: The most that the interpreter takes for a node of syntax that works on numbers, or on short arrays.
+_NUMBER_NODE_S, SHORT_ARRAY_NODE_S = 0.1e-6, 0.3e-6
+#: Compiled code saves this share of a loop over arrays, allowing for its longer compile.
 _ARRAY_SAVING = 0.4
+#: For this long, such a loop is slowed by the first touch of its memory.
+_WARM_UP_S = 0.03
+_IMPORT_S = {"numpy": 0.1, "gpuloom._loops.compiled": 0.04, "llvmlite.binding": 0.06}
 _WATCHED = (
     "range",
     "list",
@@ -99,10 +102,13 @@ class HotLoop:
     def is_on(self) -> bool:
         return bool(self.switches[self._switch])
 
+    def works_on_arrays(self, node_s: float = _NUMBER_NODE_S) -> bool:
+        """Return True if an iteration takes too long for work on numbers, or on arrays this quick."""
+        return self.has_large_arrays or 0 < self._nodes * node_s < self.iteration_s
+
     @property
-    def is_bound_by_arrays(self) -> bool:
-        """Whether an iteration takes so long that NumPy's loops, not the interpreter, must have the time."""
-        return self.has_large_arrays or 0 < self._nodes * _MAX_NODE_S < self.iteration_s
+    def has_shown_speed(self) -> bool:
+        return self.spent_s > _CHUNK_S
 
     def retry(self) -> None:
         self.switches[self._switch], self._runs = context.compiles_loops != "never", 0
@@ -151,14 +157,22 @@ class HotLoop:
         self.iteration_s = elapsed_s / iterations
         return 2 * iterations if elapsed_s < _CHUNK_S else iterations
 
-    def expected_s(self, left: int) -> float:
+    def _saving_s(self, left: int) -> float:
         """Return how much time compiled code is expected to save in this loop."""
         ahead_s = self.iteration_s * left if left < sys.maxsize else self.spent_s
         if self.versions is not None and self.versions.may_end_early:
             ahead_s = min(ahead_s, _MAX_OUTLOOK * self.spent_s)
         is_called_again = self._runs > 1 and not self._is_inner
         ahead_s = max(ahead_s, self.spent_s * (_EXPECTED_CALLS if is_called_again else self._runs > 1))
-        return ahead_s * (_ARRAY_SAVING if self.is_bound_by_arrays else 1)
+        return ahead_s * (_ARRAY_SAVING if self.works_on_arrays() else 1)
+
+    def pays(self, left: int, compile_s: float = 0.03, is_timed: bool = False) -> bool:
+        """Return True if the loop has shown its speed, and should repay its compile and any start-up."""
+        if context.compiles_loops == "always":
+            return True
+        start_s = sum(seconds for module, seconds in _IMPORT_S.items() if module not in sys.modules)
+        is_cold = is_timed and self.works_on_arrays() and self.spent_s < _WARM_UP_S
+        return self.has_shown_speed and not is_cold and self._saving_s(left) >= 1.2 * (compile_s + start_s)
 
     def loaded(self) -> Versions:
         self.versions = self.versions or _versions().Versions(self)
@@ -166,7 +180,7 @@ class HotLoop:
 
     def run_compiled(self, frame: FrameType, iterator: Iterator[Any] | None, left: int) -> Progress:
         """Run compiled code, if that pays."""
-        if not self.is_on or (self.versions is None and not pays(self.expected_s(left), self.spent_s)):
+        if not self.is_on or (self.versions is None and not self.pays(left, is_timed=True)):
             return Progress(iterator)
         return self.loaded().run(frame, iterator, left)
 
@@ -177,16 +191,6 @@ def can_follow(items: Any) -> bool:
     if class_.__name__ == "ndarray":
         return class_.__module__ == "numpy" and items.ndim > 0
     return class_.__name__ in _WATCHED and class_.__module__ == "builtins"
-
-
-def pays(expected_s: float, spent_s: float, compile_s: float = 0.03) -> bool:
-    """Return True if a loop that has shown its speed is expected to repay its compile, and any start-up."""
-    if context.compiles_loops == "always":
-        return True
-    modules = sys.modules
-    start_s = 0.1 * ("numpy" not in modules) + 0.04 * ("gpuloom._loops.compiled" not in modules)
-    start_s += 0.06 * ("llvmlite.binding" not in modules)
-    return spent_s > _CHUNK_S and expected_s >= 1.2 * (compile_s + start_s)
 
 
 class _ForRun:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from importlib.util import find_spec
 from itertools import chain
 from operator import itemgetter, length_hint
 from types import FrameType, GeneratorType
@@ -30,6 +31,7 @@ _TOLERATED_US = 2000.0
 _MAX_CREDIT_US = 20_000.0
 #: An instrumented call nests on the C stack, so a deeper recursion goes on as written.
 _MAX_DEPTH = 32
+_MIN_GPU_ITERATION_S = 0.001
 _second = itemgetter(1)
 
 
@@ -71,6 +73,13 @@ class _Counts(NamedTuple):
     large_operations: int
 
 
+def _may_run_on_gpu(iteration_s: float) -> bool:
+    """Return True if an iteration's work on arrays should stay lazy, as compiled loops use only the CPU."""
+    if context.runs_on_cluster:
+        return iteration_s > 0
+    return iteration_s >= _MIN_GPU_ITERATION_S and ("cupy" in sys.modules or find_spec("cupy") is not None)
+
+
 class LoopSite(Site):
     #: Whether other code may run between the elements of a comprehension.
     _is_interleaved = False
@@ -99,18 +108,23 @@ class LoopSite(Site):
         has_arrays = earlier is not None and counts.array_us > earlier.array_us
         if earlier is None or not (has_arrays or self._steps > 1):  # a first iteration is slowed by its hooks
             return False
-        if counts.large_operations == earlier.large_operations and not context.is_checking:
+        array_s = (counts.array_us - earlier.array_us) / 1e6
+        is_large = counts.large_operations > earlier.large_operations or _may_run_on_gpu(array_s)
+        if not (is_large or context.is_checking):
             if hot.versions is not None and hot.versions.is_compiled:
                 return True
             hot.has_large_arrays = has_arrays
-            array_s = (counts.array_us - earlier.array_us) / 1e6
             hot.account(array_s if has_arrays else counts.time_s - earlier.time_s, 1)
-            if not hot_loops.pays(hot.expected_s(left), hot.spent_s):
-                return False
+            if not hot.pays(left):
+                # A loop that is too short to repay a compile would not repay loading the front end either.
+                return has_arrays and context.defers_arrays and iterator is not None and hot.has_shown_speed
             if hot.loaded().take_over(frame, iterator, has_arrays):
                 return True
         self._declined_at = costs.largest_array
         return False
+
+    def is_undecided(self, hot: HotLoop) -> bool:
+        return self._declined_at != context.costs.largest_array and not hot.has_shown_speed
 
     def iterate(self, items: Iterable[Any], hot: HotLoop | None) -> Iterator[Any]:
         """Return the items until the loop gives up, with no Python frame between it and their source."""
@@ -164,8 +178,9 @@ class _Run:
 
     def goes_on(self) -> bool:
         self._done += 1
-        # The first iteration of a loop that may be compiled loads nothing for the sake of the others.
-        length = 0 if self._hot and self._hot.is_on and self._done == 1 else self._length
+        # While the loop may yet be compiled, no iteration loads anything for the sake of the others.
+        is_open = self._hot and self._hot.is_on and (self._done == 1 or self._site.is_undecided(self._hot))
+        length = 0 if is_open else self._length
         context.costs.outlook = (1 + self._outer_outlook) * max(length / self._done, 1) - 1
         left = self._length - self._done + 1
         fuses = (

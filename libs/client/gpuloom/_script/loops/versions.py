@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from time import perf_counter
 from types import FrameType
 from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
 
 from gpuloom._compat import c_api, cpython
 from gpuloom._loops.compiled import Compiled, Outcome, start_compiling, translate_loop
@@ -37,6 +38,12 @@ _COMPILE_S, _NODE_S = 0.015, 0.0002
 #: Compiled code is given up once it has stopped so often, if the interpreter still takes this part of its
 #: time.
 _JUDGED_EXITS, _MAX_INTERPRETED = 6, 0.7
+_compilations: WeakSet[RoutineCompilation] = WeakSet()
+
+
+def _is_llvm_busy() -> bool:
+    """Return True while a loop is compiled on another thread. It may well hold the one that asks."""
+    return any(each.is_running for each in _compilations)
 
 
 class Versions:
@@ -92,7 +99,7 @@ class Versions:
         loop = self._loop
         if self._ahead or len(self._compiled) >= _MAX_VERSIONS:
             return None
-        if not hot_loops.pays(loop.expected_s(left), loop.spent_s, self._compile_s):
+        if not loop.pays(left, self._compile_s, is_timed=True) or _is_llvm_busy():
             self._observe(roots)
             return None
         if not self._compile(frame, roots, items) or self._ahead:
@@ -156,9 +163,11 @@ class Versions:
             if obstacle is not None and not _is_after_the_work(obstacle, translator):
                 self._refuse(frame, obstacle.reason, (obstacle.file, obstacle.line))
                 return False
-            # NumPy lets go of Python's lock, which the compiling thread needs between its calls to LLVM.
-            if loop.is_bound_by_arrays and translator.b.has_formulas and context.compiles_loops != "always":
+            # For long arrays NumPy lets go of Python's lock, which a compiling thread needs now and then.
+            lets_go = translator.b.has_formulas and loop.works_on_arrays(hot_loops.SHORT_ARRAY_NODE_S)
+            if lets_go and context.compiles_loops != "always":
                 self._ahead = items, translator, start_compiling(translator)
+                _compilations.add(self._ahead[2])
             else:
                 self._compiled.insert(0, (items, Compiled(translator)))
             loop.spent_s, loop.switches["has_compiled"] = 0.0, True
