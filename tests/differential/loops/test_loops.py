@@ -11,6 +11,15 @@ a, total = rng.random(50).astype(np.float32), 0
 for i in range(len(a)):
     total += a[i] * 0.1
 """,
+    "bytes, and a function with nothing to instrument": """
+data, crc, MASK = bytes(range(200, 256)), 0xFFFFFFFF, 0xEDB88320
+def mask():
+    return MASK
+for at, byte in enumerate(data):
+    crc ^= byte + data[-at] + len(data)
+    for _ in range(8):
+        crc = (crc >> 1) ^ mask() if crc & 1 else crc >> 1
+""",
     "return from nested loops": """
 def find(a, wanted):
     for i in range(a.shape[0]):
@@ -287,6 +296,60 @@ for x in numbers:
         break
 for x, y in zip(numbers, numbers):
     pairs += x * y
+""",
+    "iterators that the script holds": """
+xs = [float(i) for i in range(30)]
+numbered, longer, plain, s = enumerate(xs), iter(range(40)), iter(xs), 0.0
+for i, x in numbered:
+    if x > 20:
+        break
+for a, b in zip(longer, xs):
+    s += a * b
+for i, x in enumerate(plain):
+    s += x * next(plain)
+    if i == 5:
+        break
+left = next(numbered), next(longer), next(plain)
+""",
+    "an inner function that reads what the loop assigns": """
+def solve(u):
+    def laplacian(i):
+        return u[i - 1] + u[i + 1] - 2 * u[i]
+    scaled = lambda x: x * t
+    for t in range(5):
+        new = u.copy()
+        for i in range(1, len(u) - 1):
+            new[i] = u[i] + scaled(0.1) * laplacian(i)
+        u = new
+    return u
+result = solve(rng.random(8))
+""",
+    "a store that raises": """
+class Point:
+    __slots__ = ("a",)
+point, s = Point(), 0
+for i in range(50):
+    s += i
+    point.a = i
+    if i == 40:
+        point.b = 2
+""",
+    "an attribute that is also an item": """
+class Box: pass
+box, s = Box(), 0
+box.v, fields = 0, vars(box)
+for i in range(9):
+    fields["v"] = i
+    s += box.v
+""",
+    "new keys": """
+seen = {}
+for i in range(9):
+    if i > 6:
+        seen["late"] = 1
+    if i > 3:
+        seen["early"] = 1
+print(seen)
 """,
     "a read-only array": """
 a = np.zeros(4)

@@ -14,6 +14,8 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 
 #: The global through which instrumented code reaches its hooks. It also marks a module as the user's own.
 HOOKS = "__gpuloom__"
+#: The parameter of a function in which the interpreter finishes what compiled code began.
+RESUMED = "gpuloom given"
 T = TypeVar("T")
 _CO_OPTIMIZED = 1
 #: The flags of generators, coroutines and asynchronous generators.

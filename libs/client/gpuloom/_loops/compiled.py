@@ -7,7 +7,7 @@ import time
 from array import array
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from types import CodeType, FrameType, ModuleType
+from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpuloom._compat import cpython
@@ -104,12 +104,18 @@ class Compiled:
             for own in self.assigned
             if own.place is not None and own.place.parent is not None
             for other in variables.places
-            if other != own.place and other.parent is not None and _name(other) == _name(own.place)
+            if other != own.place
+            and other.fetch is not places.has_own
+            and other.parent is not None
+            and places.name_of(other) == places.name_of(own.place)
         ]
 
     def inputs(self, roots: Roots) -> tuple[Any, ...] | None:
         found = self.reader.read(roots)
-        is_aliased = any(_store(found[first]) is _store(found[second]) for first, second in self._twins)
+        is_aliased = any(
+            places.storage_of(found[first]) is places.storage_of(found[second])
+            for first, second in self._twins
+        )
         return None if is_aliased else tuple(found)
 
     def call(self, state: State, inputs: tuple[Any, ...], poll: Callable[[], bool], frame: FrameType) -> int:
@@ -127,18 +133,10 @@ class Compiled:
         """Run the rest of the loop, or as much of it as the routine can."""
         if (inputs := self.inputs(roots)) is None:
             return Outcome(0, 0, is_mismatch=True)
-        return _Run(self, frame, roots, inputs).outcome()
+        return _Entry(self, frame, roots, inputs).outcome()
 
 
-def _name(place: Place) -> Any:
-    return place.key[1] if place.fetch is places.attribute else place.key
-
-
-def _store(parent: Any) -> Any:
-    return vars(parent) if type(parent) is ModuleType else parent
-
-
-class _Run:
+class _Entry:
     def __init__(self, compiled: Compiled, frame: FrameType, roots: Roots, inputs: tuple[Any, ...]) -> None:
         self.compiled, self.frame, self.roots, self.inputs = compiled, frame, roots, inputs
         self.state = State(compiled.state_words, compiled.keys, compiled.reader, inputs)

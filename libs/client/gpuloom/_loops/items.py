@@ -7,7 +7,7 @@ from itertools import islice
 from operator import length_hint
 from typing import Any, NamedTuple
 
-_LEAVES = ("range_iterator", "list_iterator", "tuple_iterator", "iterator")
+from gpuloom._loops.iterators import inner_iterators
 
 
 def elements(sequence: Any, start: int) -> Iterator[Any]:
@@ -33,9 +33,9 @@ class Items(NamedTuple):
 
 
 def described(iterator: Any, given: list[Any], leaves: list[Any]) -> Items | None:
-    """Return what an iterator has left, with positions in `given` as its keys, or None if that is hidden.
+    """Return what an iterator has left, with positions in `given` as its keys.
 
-    The iterators at the bottom are added to `leaves`.
+    The iterators at the bottom are added to `leaves`. A strict `zip` that is going to raise gives None.
     """
 
     def keys(*values: Any) -> tuple[int, ...]:
@@ -45,24 +45,17 @@ def described(iterator: Any, given: list[Any], leaves: list[Any]) -> Items | Non
     class_ = type(iterator)
     if class_ is zip or class_ is enumerate:
         _, arguments, *is_strict = iterator.__reduce__()
-        inner = [described(each, given, leaves) for each in (arguments if class_ is zip else arguments[:1])]
-        if not inner or None in inner or (is_strict and len(set(map(length_hint, leaves))) > 1):
+        inner = [described(each, given, leaves) for each in inner_iterators(iterator)]
+        if None in inner or (is_strict and len(set(map(length_hint, leaves))) > 1):
             return None
-        return Items(class_, (*inner, *keys(*arguments[1:] * (class_ is enumerate))))
-    if (
-        class_.__name__ not in _LEAVES
-        or class_.__module__ != "builtins"
-        or any(own is iterator for own in leaves)
-    ):
-        return None
+        return Items(class_, (*inner, *(keys(arguments[1]) if class_ is enumerate else ())))
     leaves.append(iterator)
     _, [sequence], *state = iterator.__reduce__()
     start = (state and state[0]) or 0
     if type(sequence) is range:
         rest = sequence[start:]
         return Items(range, keys(rest.start, rest.stop, rest.step))
-    is_known = type(sequence) in (list, tuple) or type(sequence).__name__ == "ndarray"
-    return Items(elements, keys(sequence, start)) if is_known else None
+    return Items(elements, keys(sequence, start))
 
 
 def advanced(iterator: Any, count: int) -> Any:

@@ -123,6 +123,27 @@ def put(place: Place, parent: Any, value: Any) -> None:
         parent[place.key] = value
 
 
+def storage_of(parent: Any) -> Any:
+    """Return what holds the attributes or items of an object. Two places that share it and a name are one."""
+    try:
+        return object.__getattribute__(parent, "__dict__")
+    except AttributeError:
+        return parent
+
+
+def name_of(place: Place) -> Any:
+    return place.key[1] if place.fetch is attribute else place.key
+
+
+def has_own(parent: Any, name: str) -> bool:
+    """Return True if storing under this name only replaces a value, and so can wait until the loop stops."""
+    member = class_member(type(parent), name)
+    if type(member) is MemberDescriptorType and type(parent) is not dict:
+        return "__slots__" in vars(member.__objclass__) and hasattr(parent, name)
+    storage = storage_of(parent)
+    return type(storage) is dict and name in storage
+
+
 class Reader:
     """Fetches a list of places, in which each comes after its parent."""
 

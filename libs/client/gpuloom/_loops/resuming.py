@@ -13,12 +13,12 @@ from copy import copy
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
+from gpuloom._compat.cpython import RESUMED
 from gpuloom._loops.items import Items
 from gpuloom._loops.places import Place
 
 #: How the rest of an iteration can end, other than by a `return`.
 WENT_ON, BROKE = object(), object()
-_GIVEN = "gpuloom given"
 _TEMPLATE = """
 def rest():
     try:
@@ -70,7 +70,7 @@ def body_of(loop: ast.For | ast.While) -> list[ast.stmt]:
 
 
 def _given(key: Any) -> ast.expr:
-    return ast.Subscript(ast.Name(_GIVEN, ast.Load()), ast.Constant(key), ast.Load())
+    return ast.Subscript(ast.Name(RESUMED, ast.Load()), ast.Constant(key), ast.Load())
 
 
 def _replaced(node: Any, calls: Mapping[ast.AST, int]) -> Any:
@@ -89,7 +89,10 @@ def _replaced(node: Any, calls: Mapping[ast.AST, int]) -> Any:
 
 def _once(body: list[ast.stmt], unless_broken: list[ast.stmt]) -> ast.stmt:
     return ast.For(
-        ast.Name(f"{_GIVEN} once", ast.Store()), ast.Tuple([ast.Constant(0)], ast.Load()), body, unless_broken
+        ast.Name(f"{RESUMED} once", ast.Store()),
+        ast.Tuple([ast.Constant(0)], ast.Load()),
+        body,
+        unless_broken,
     )
 
 
@@ -124,10 +127,10 @@ def compile_rest(point: Point, calls: Sequence[ast.AST], local_names: Sequence[s
     }
     module = ast.parse(_TEMPLATE)
     function: Any = module.body[0]
-    function.args.args = [ast.arg(_GIVEN)]
+    function.args.args = [ast.arg(RESUMED)]
     for node in ast.walk(module):
         if type(node) is ast.Name:
-            node.id = _GIVEN
+            node.id = RESUMED
         if hasattr(node, "lineno"):
             ast.copy_location(node, point.steps[0].block[0])
     function.body[0].body = body
@@ -135,7 +138,7 @@ def compile_rest(point: Point, calls: Sequence[ast.AST], local_names: Sequence[s
         taken = ast.Call(ast.Attribute(_given("variables"), "pop", ast.Load()), [ast.Constant(name)], [])
         is_bound = ast.Compare(ast.Constant(name), [ast.In()], [_given("variables")])
         function.body.insert(0, ast.If(is_bound, [ast.Assign([ast.Name(name, ast.Store())], taken)], []))
-    if global_names := sorted(stored - {*local_names, f"{_GIVEN} once"}):
+    if global_names := sorted(stored - {*local_names, f"{RESUMED} once"}):
         function.body.insert(0, ast.Global(global_names))
     ast.fix_missing_locations(_WithoutDeclarations(function.body[0]).visit(module))
     [code] = (

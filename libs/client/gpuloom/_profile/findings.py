@@ -315,13 +315,19 @@ def _lazy_work(facts: Facts, rest_s: float) -> Iterator[Finding]:
         yield Finding(Engine.LIBRARY, why, advice.UNFUSED, rest_s if is_numpys else 0)
 
 
+_NEVER_TRIED = (
+    "The interpreter ran this loop. None is compiled whose runs are brief, that runs over anything but a "
+    "range, list, tuple, array or bytes, or that has an `else`, `try`, `lambda`, generator or comprehension."
+)
+
+
 def _plain(facts: Facts) -> Finding:
     """Explain a statement in which gpuloom took no part."""
     operands, callee, time_s = facts.operands, _callee(facts), facts.unfused_s
     calls, parts = facts.statement.calls(), facts.statement.expressions()
     if facts.statement.is_loop and not callee:
         change = f"{advice.COMPILABLE} Keep the body to those, or use calls on whole arrays."
-        return Finding(Engine.INTERPRETER, ("The interpreter ran this loop.",), change, time_s)
+        return Finding(Engine.INTERPRETER, (_NEVER_TRIED,), change, time_s)
     if sum(facts.parts.values()) > _MAIN_SHARE * facts.whole_s:
         why = ("Much of its time is in your own code, which ran as written, on ", *_lines(facts.parts), ".")
         change = f"Call that code less often, or on whole arrays. {advice.COMPILABLE}"

@@ -175,7 +175,7 @@ class Builder:
         """Leave the statement to the interpreter unless the condition holds, or `when` does not."""
         failure = n.all_(when, n.not_(condition))
         if failure is n.TRUE:
-            raise Unsupported("has a statement that would raise an error")
+            raise Unsupported("has an operation that it cannot do on values of these types")
         if failure is not n.FALSE and failure not in self._done:
             self._done[failure] = failure
             self.emit(s.If(failure, [*before_leaving, s.Return(n.i64(self.on_failure()))], (), True))

@@ -112,7 +112,7 @@ class Calls(Expressions, ABC):
         elif is_array(owner):
             return library.call_method(self.objects, name, [owner, *args], keywords)
         else:
-            raise Unsupported(f"calls {name} of a {values.described(owner)}")
+            raise Unsupported(f"calls {name} of {values.described(owner)}")
         return values.constant(None)
 
     def _append(self, items: ListValue, item: Value) -> None:
@@ -185,7 +185,9 @@ class Calls(Expressions, ABC):
         writes, draws, is_last = b.writes, b.draws, node is self.last_call
         result = self.inlined(node, place, args, keywords)
         if b.writes > writes and reads > caller.reads_before:
-            raise Unsupported("reads an array or an attribute, and then calls a function that writes to one")
+            raise Unsupported(
+                "reads an array, attribute or global, and then calls a function that writes to one"
+            )
         if (b.writes, b.draws) != (writes, draws) and not is_last:
             self.objects.box(result := self.variables.storable(result))
             caller.made_calls.append((node, b.temporaries[-1]))

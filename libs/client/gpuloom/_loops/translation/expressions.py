@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
 
+from gpuloom._compat import c_api
 from gpuloom._loops import kinds, places
 from gpuloom._loops.kinds import PARTS, Kinds, Unsupported
 from gpuloom._loops.places import Fixed, Place
@@ -17,8 +18,10 @@ from gpuloom._loops.translation.builder import Builder
 from gpuloom._loops.translation.values import Display, ListValue, Record, Scalars, Slice, Value, is_array
 from gpuloom._loops.translation.variables import Observations, Path, Variables, met
 from gpuloom_compiler import unpatched as np
+from gpuloom_compiler.ir import build
 from gpuloom_compiler.ir.nodes import Node
 from gpuloom_compiler.ir.sequential import statements as s
+from gpuloom_compiler.ir.types import Scalar
 
 OPERATORS: dict[type, str] = {
     ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv",
@@ -89,7 +92,7 @@ class Expressions:
         if type(value) is ListValue:
             return n.lt(0, indexing.length_of_list(self.b, value))
         if type(value) is not Scalars:
-            raise Unsupported(f"tests a whole {values.described(value)}")
+            raise Unsupported(f"tests the truth of {values.described(value)}")
         return scalars.truth(value)
 
     def branches(self, condition: Node, then: Callable[[], bool], otherwise: Callable[[], bool]) -> bool:
@@ -221,7 +224,7 @@ class Expressions:
             b.check(n.eq(self.length_of(value), count))
             items = tuple(self.subscript(value, values.constant(at)) for at in range(count))
         if type(items) is not tuple or (count is not None and len(items) != count):
-            raise Unsupported(f"unpacks a {values.described(value)}")
+            raise Unsupported(f"reads the items of {values.described(value)}")
         return items
 
     def length_of(self, value: Value) -> Node:
@@ -229,11 +232,21 @@ class Expressions:
             return value.shape[0]  # type: ignore[no-any-return]
         if type(value) is Record:
             return self.length_of(self.attribute(value, "values"))
+        if (address := self.address_of_bytes(value)) is not None:
+            return self.b.load(address, c_api.SEQUENCE_LENGTH)
         return (
             indexing.length_of_list(self.b, value)
             if type(value) is ListValue
             else n.i64(len(self.items_of(value)))
         )
+
+    def address_of_bytes(self, value: Value) -> Node | None:
+        held = values.held(value)
+        return self.variables.address_of(held.place) if held is not None and held.type is bytes else None
+
+    def byte_at(self, address: Node, at: Node) -> Scalars:
+        byte = self.b.load(n.add(address, at), c_api.BYTES_ITEMS, Scalar.U8)
+        return values.integer(build.cast(byte, Scalar.I64), 0, 255)
 
     def _subscript(self, node: ast.Subscript) -> Value:
         return self.subscript(self.value(node.value), self.key(node.slice))
@@ -254,6 +267,9 @@ class Expressions:
             )
         if type(container) is Record:
             return (container.item_at or (lambda own: _field(container.items, values.static(own))))(key)
+        if (address := self.address_of_bytes(container)) is not None:
+            offset = indexing.position(b, integers.index_of(b, key), self.length_of(container))
+            return self.byte_at(address, offset)
         if is_dictionary(container) and type(key) is Scalars and len(key.cases) > 1:
             return self.looked_up(container, key)
         if (place := self.item_place(container, key)) is not None:
@@ -302,7 +318,7 @@ class Expressions:
         if type(kind) is Fixed and type(kind.value) is ModuleType:
             return Place(Place(None, places.fixed, kind), places.attribute, (type(kind.value), name))
         if type(kind) is not kinds.Held or not places.is_plain_attribute(kind.type, name, is_stored):
-            raise Unsupported(f"uses the attribute {name} of a {values.described(owner)}")
+            raise Unsupported(f"uses the attribute {name} of {values.described(owner)}")
         return Place(kind.place, places.attribute, (kind.type, name))
 
     def attribute(self, owner: Value, name: str) -> Value:

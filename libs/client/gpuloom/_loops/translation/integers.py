@@ -50,7 +50,7 @@ def from_number(b: Builder, case: Case, when: Node) -> Case:
 def index_of(b: Builder, value: Value) -> Case:
     """Return what `operator.index` gives for an integer. A bool is left to the interpreter."""
     if type(value) is not Scalars:
-        raise Unsupported(f"uses a {values.described(value)} where an integer is needed")
+        raise Unsupported(f"uses {values.described(value)} where an integer is needed")
     whole = [case for case in value.cases if case.parts and PARTS[case.type][0].kind in "iu"]
     b.check(n.any_(*(case.when for case in whole)) if len(whole) < len(value.cases) else n.TRUE)
     return values.merged(from_number(b, case, case.when)._replace(when=case.when) for case in whole).cases[0]

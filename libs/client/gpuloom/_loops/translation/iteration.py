@@ -95,6 +95,10 @@ def _elements(t: Expressions, sequence: Value, start: Node) -> Source:
             lambda at: indexing.list_item(b, sequence, n.add(at, start), t.facts.listed),
             may_fail=True,
         )
+    if (address := t.address_of_bytes(sequence)) is not None:
+        return Source(
+            lambda: n.sub(t.length_of(sequence), start), lambda at: t.byte_at(address, n.add(at, start))
+        )
     items = t.items_of(sequence)
     items = tuple(t.items_of(each) if values.held(each) else each for each in items)
     return Source(lambda: n.sub(len(items), start), lambda at: indexing.picked(n.add(at, start), items))

@@ -25,7 +25,8 @@ _PURE_METHODS = frozenset((
 _PURE_FUNCTIONS = (_PURE_METHODS - {"flatten", "item"}) | {
     "allclose", "amax", "amin", "angle", "append", "arange", "argwhere", "around", "array", "array_equal",
     "asarray", "ascontiguousarray", "average", "bincount", "column_stack", "concatenate", "convolve",
-    "correlate", "count_nonzero", "cross", "diag", "diff", "digitize", "einsum", "empty", "empty_like",
+    "corrcoef", "correlate", "cov",
+    "count_nonzero", "cross", "diag", "diff", "digitize", "einsum", "empty", "empty_like",
     "expand_dims", "eye", "fft.fft", "fft.fft2", "fft.ifft",
     "fft.ifft2", "fft.irfft", "fft.rfft", "flatnonzero",
     "flip", "full", "full_like", "gradient", "histogram", "hstack", "identity", "imag", "inner", "interp",
@@ -142,7 +143,7 @@ def call(library: Objects, function: Any, args: Sequence[Value], keywords: Keywo
         and name in ("outer", "reduce", "accumulate")
         and getattr(np, owner.__name__, 0) is owner
     ):
-        outer: Any = partial(array_functions.outer, owner) if name == "outer" else None
+        outer = partial(array_functions.outer, function.__self__) if name == "outer" else None
         result = _compiled(library, outer, args, keywords)
     elif (numpy_name := _name_in_numpy(function)) is not None:
         result = _compiled(library, array_functions.FUNCTIONS.get(numpy_name), args, keywords)

@@ -8,6 +8,7 @@ from functools import partial
 
 from gpuloom._loops import places
 from gpuloom._loops.kinds import Unsupported
+from gpuloom._loops.places import Place
 from gpuloom._loops.resuming import Point, Step
 from gpuloom._loops.translation import indexing, library, values
 from gpuloom._loops.translation import nodes as n
@@ -171,6 +172,9 @@ class Statements(Calls):
 
     def _prepared_variable(self, key: object, value: Value) -> Effect:
         variable, value = self.variables.variable(key), self.variables.storable(value)
+        if (place := variable.place) is not None and place.fetch in (places.attribute, places.item):
+            has_own = self.variables.address_of(Place(place.parent, places.has_own, places.name_of(place)))
+            self.b.check(n.eq(has_own, self.b.object(True)))
 
         def assign() -> None:
             self.b.writes += variable.place is not None and variable.place.fetch is not places.local
@@ -185,7 +189,7 @@ class Statements(Calls):
         if (place := self.item_place(container, key)) is not None:
             return self._prepared_variable(place, value)
         if type(container) is not ListValue:
-            raise Unsupported(f"assigns to an item of a {values.described(container)}")
+            raise Unsupported(f"assigns to an item of {values.described(container)}")
         at, item = indexing.list_position(b, container, key), self.boxed_item(value)
 
         def store() -> None:
@@ -217,7 +221,7 @@ class Statements(Calls):
                     raise Unsupported("updates an attribute of a call's result")
                 old = self.value(node.target)
             if type(old) not in (Scalars, View):
-                raise Unsupported(f"updates a {values.described(old)} in place")
+                raise Unsupported(f"updates {values.described(old)} in place")
             new = library.operate(self.objects, OPERATORS[type(node.op)], (old, self.value(node.value)))
             if type(old) is View:
                 self.update(old, new)

@@ -187,7 +187,7 @@ def can_convert(source: type, target: type) -> bool:
 def as_element(b: Builder, value: Value, type_: type) -> tuple[Node, ...]:
     """Return a number as an array of this type stores it."""
     if type(value) is not Scalars:
-        raise Unsupported(f"stores a {values.described(value)} in an array's element")
+        raise Unsupported(f"stores {values.described(value)} in an array's element")
     target, cases = PARTS[type_][0], []
     for case in value.cases:
         if not 0 < len(case.parts) <= len(PARTS[type_]):

@@ -179,7 +179,7 @@ def merged(cases: Iterable[Case]) -> Scalars:
             case = Case(kinds.joined((case.kind, other.kind))[0], parts, n.any_(other.when, case.when))
         found[key] = case
     if not found:
-        raise Unsupported("has a statement that would raise an error")
+        raise Unsupported("has an operation that it cannot do on values of these types")
     every = list(found.values())
     return Scalars([every[0]._replace(when=n.TRUE)] if len(every) == 1 else every)
 
@@ -208,7 +208,11 @@ def parts_as(value: Scalars, case: Case, type_: type) -> tuple[Node, ...]:
 
 
 def described(value: Value) -> str:
-    """Return what a message calls a value's type."""
+    """Return what a message calls a value, with its article."""
     if type(value) is Scalars:
-        return " or ".join(case.type.__name__ for case in value.cases)
-    return {View: "array", Formula: "array", ListValue: "list", Display: "list"}.get(type(value), "object")
+        name = " or ".join(dict.fromkeys(case.type.__name__ for case in value.cases))
+    else:
+        name = {View: "array", Formula: "array", ListValue: "list", Display: "list"}.get(
+            type(value), "object"
+        )
+    return f"an {name}" if name[0] in "aeiouAEIOU" else f"a {name}"

@@ -26,8 +26,9 @@ class Namespace:
 
     def definition_of(self, function: FunctionType) -> tuple[Any, CodeType] | None:
         """Return the syntax and the code as written of a function that the loop compiler may inline."""
-        site, code = sites.site_of(function.__code__), as_written(function).__code__
-        definition = None if site is None else site.source.definition_of(code)
+        code = as_written(function).__code__
+        source = sites.source_of(function.__code__)
+        definition = None if source is None else source.definition_of(code)
         if definition is None:
             return None
         body = definition.body if type(definition.body) is list else [definition.body]
@@ -45,12 +46,13 @@ class Sites:
         self._names = vars(self.namespace)
         #: By the id of a function's code: that code, its site, and its code for direct calls.
         self._known: dict[int, tuple[CodeType, FunctionSite | None, CodeType | None]] = {}
+        self._sources: dict[Source, None] = {}
 
     def add(self, source: Source, name: str) -> None:
         """Make a site of this module. Its name starts with "loop", "hot", "function" or "generator"."""
         if name in self._names:  # the same code is loaded again
             return
-        name = sys.intern(name)
+        name, self._sources[source] = sys.intern(name), None
         if name.startswith("loop"):
             self._names[name] = LoopSite(self._names, name)
         elif name.startswith("hot"):
@@ -64,6 +66,13 @@ class Sites:
 
     def site_of(self, code: CodeType) -> FunctionSite | None:
         return self._look_up(code)[1]
+
+    def source_of(self, code: CodeType) -> Source | None:
+        """Return the module that defines a function. One with nothing to instrument has no site."""
+        if (site := self.site_of(code)) is not None:
+            return site.source
+        files = (each for each in reversed(self._sources) if each.code.co_filename == code.co_filename)
+        return next((each for each in files if code in _within(each.code)), None)
 
     def direct_version(self, function: FunctionType, given: Sequence[Any]) -> FunctionType | None:
         """Return the function as one that takes and gives lazy arrays, or None if it should get real ones."""

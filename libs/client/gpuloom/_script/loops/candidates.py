@@ -1,7 +1,7 @@
 """Finds the loops that the loop compiler may take, and gives their versions as written a way into it.
 
 for x in items:   ->   try:
-    body                   for x in H.hot3.items(items) if H.hot3_fuses else items:
+    body                   for x in H.hot3.items(items, False) if H.hot3_fuses else items:
                                body
                        except:
                            H.has_compiled and H.mend_traceback()
@@ -95,6 +95,12 @@ def mark(
                 mark(getattr(node, name, ()), new_site, shared, inside)
 
 
+def makes_iterator(loop: ast.For) -> bool:
+    """Return True if a loop's iterator is its own, or is handed over by its instrumented version."""
+    function = getattr(loop.iter, "func", None)
+    return getattr(function, "id", None) in ("enumerate", "zip") or hasattr(loop, "is_handed_over")
+
+
 def _flat_size(loop: ast.For | ast.While) -> int:
     """Return the nodes of a loop's body, or zero if it has another loop."""
     nodes = walk(*loop.body)
@@ -124,9 +130,8 @@ def _with_entry(loop: Any) -> ast.stmt:
     site, place = loop.hot_site, first_line(loop)
     is_on, before = hook_attribute(place, f"{site}_fuses"), []
     if type(loop) is ast.For:
-        loop = changed(
-            loop, iter=at(loop.iter, ast.IfExp, is_on, hook(loop.iter, f"{site}.items", loop.iter), loop.iter)
-        )
+        timed = hook(loop.iter, f"{site}.items", loop.iter, makes_iterator(loop))
+        loop = changed(loop, iter=at(loop.iter, ast.IfExp, is_on, timed, loop.iter))
     else:
         goes_on = at(
             place,

@@ -9,12 +9,12 @@ import importlib
 import sys
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
-from operator import length_hint
 from time import perf_counter
-from types import FrameType, ModuleType
+from types import FrameType, ModuleType, TracebackType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpuloom._compat import cpython
+from gpuloom._loops.iterators import can_follow, left_in
 from gpuloom._runtime.context import context
 from gpuloom._script import boundary
 from gpuloom._script.source import Source
@@ -24,8 +24,10 @@ if TYPE_CHECKING:
 
 #: The interpreter runs this long between two looks at the clock.
 _CHUNK_S = 0.002
-#: A loop whose runs are shorter than this, over so many of them, is not timed any longer.
-_MIN_RUN_S, _JUDGED_RUNS = 20e-6, 200
+#: Entering compiled code would cost more than it saves, if a loop's runs average less over so many of them.
+_MIN_RUN_S, _JUDGED_RUNS = 100e-6, 200
+#: An inner loop counts this share of its time, so that the loop around it is compiled first.
+_INNER_SHARE = 0.6
 #: A loop that may end early is expected to last at most so many times as long as it has.
 _MAX_OUTLOOK = 8
 #: A function that has been called again is expected to be called so many more times.
@@ -37,17 +39,6 @@ _ARRAY_SAVING = 0.4
 #: For this long, such a loop is slowed by the first touch of its memory.
 _WARM_UP_S = 0.03
 _IMPORT_S = {"numpy": 0.1, "gpuloom._loops.compiled": 0.04, "llvmlite.binding": 0.06}
-_WATCHED = (
-    "range",
-    "list",
-    "tuple",
-    "enumerate",
-    "zip",
-    "range_iterator",
-    "list_iterator",
-    "tuple_iterator",
-    "iterator",
-)
 
 
 class Progress(NamedTuple):
@@ -95,6 +86,8 @@ class HotLoop:
         self.compiled_at = -1
         #: The interpreter's time since the last compile, and its time for one iteration of late.
         self.spent_s = self.iteration_s = 0.0
+        #: The iterations since the length of its runs was last judged.
+        self.iterations, self._best_iteration_s = 0, 1.0
         self._runs, self._chunk, self._left, self._timed_at = 0, 1, 0, 0.0
         self.retry()
 
@@ -112,6 +105,7 @@ class HotLoop:
 
     def retry(self) -> None:
         self.switches[self._switch], self._runs = context.compiles_loops != "never", 0
+        self.iterations = 0
 
     def stop(self, for_good: bool = True) -> None:
         self.switches[self._switch] = False
@@ -120,15 +114,15 @@ class HotLoop:
 
     def _count_run(self) -> None:
         self._runs += 1
-        is_brief = (
-            self._runs == _JUDGED_RUNS and self.versions is None and self.spent_s < _JUDGED_RUNS * _MIN_RUN_S
-        )
-        if is_brief:
-            self.stop(for_good=False)
+        if self._runs % _JUDGED_RUNS == 0:
+            run_s = self.iterations / _JUDGED_RUNS * self._best_iteration_s
+            self.iterations = 0
+            if run_s < _MIN_RUN_S and context.compiles_loops != "always":
+                self.stop(for_good=False)
 
-    def items(self, items: Iterable[Any]) -> Iterable[Any]:
+    def items(self, items: Iterable[Any], is_new: bool) -> Iterable[Any]:
         """Return a `for` loop's items, in chunks between which compiled code may take over."""
-        if not can_follow(items):
+        if not can_follow(items, is_new):
             self.stop()
             return items
         self._count_run()
@@ -154,7 +148,8 @@ class HotLoop:
         if not iterations:
             return 1
         self.spent_s += elapsed_s
-        self.iteration_s = elapsed_s / iterations
+        self.iteration_s, self.iterations = elapsed_s / iterations, self.iterations + iterations
+        self._best_iteration_s = min(self._best_iteration_s, self.iteration_s)
         return 2 * iterations if elapsed_s < _CHUNK_S else iterations
 
     def _saving_s(self, left: int) -> float:
@@ -162,8 +157,8 @@ class HotLoop:
         ahead_s = self.iteration_s * left if left < sys.maxsize else self.spent_s
         if self.versions is not None and self.versions.may_end_early:
             ahead_s = min(ahead_s, _MAX_OUTLOOK * self.spent_s)
-        is_called_again = self._runs > 1 and not self._is_inner
-        ahead_s = max(ahead_s, self.spent_s * (_EXPECTED_CALLS if is_called_again else self._runs > 1))
+        if self._runs > 1:
+            ahead_s = max(ahead_s, self.spent_s * (_INNER_SHARE if self._is_inner else _EXPECTED_CALLS))
         return ahead_s * (_ARRAY_SAVING if self.works_on_arrays() else 1)
 
     def pays(self, left: int, compile_s: float = 0.03, is_timed: bool = False) -> bool:
@@ -185,14 +180,6 @@ class HotLoop:
         return self.loaded().run(frame, iterator, left)
 
 
-def can_follow(items: Any) -> bool:
-    """Return True for the built-in iterables and iterators that a compiled loop may be able to run over."""
-    class_ = type(items)
-    if class_.__name__ == "ndarray":
-        return class_.__module__ == "numpy" and items.ndim > 0
-    return class_.__name__ in _WATCHED and class_.__module__ == "builtins"
-
-
 class _ForRun:
     def __init__(self, loop: HotLoop, iterator: Iterator[Any]) -> None:
         self._loop, self._iterator = loop, iterator
@@ -201,7 +188,7 @@ class _ForRun:
     def next_chunk(self) -> Iterator[Any] | None:
         loop, iterator = self._loop, self._iterator
         chunk = loop.account(clock.now() - self._timed_at, self._chunk)
-        if iterator is _ENDED or (left := _left_in(iterator)) == 0 or not loop.is_on:
+        if iterator is _ENDED or (left := left_in(iterator)) == 0 or not loop.is_on:
             self._iterator, self._chunk = _ENDED, 0
             return None if iterator is _ENDED else iterator
         self._iterator, is_over, has_moved = loop.run_compiled(sys._getframe(1), iterator, left)
@@ -210,19 +197,6 @@ class _ForRun:
 
 
 _ENDED: Iterator[Any] = iter(())
-
-
-def _left_in(iterator: Any) -> int:
-    """Return how many items an iterator has left. One that cannot tell has none, and so is not timed."""
-    if type(iterator) is zip or type(iterator) is enumerate:
-        inner = iterator.__reduce__()[1]
-        return min(map(_left_in, inner if type(iterator) is zip else inner[:1]), default=0)
-    if type(iterator).__name__ not in ("range_iterator", "list_iterator", "tuple_iterator", "iterator"):
-        return 0
-    is_foreign = (
-        type(iterator).__name__ == "iterator" and type(iterator.__reduce__()[1][0]).__name__ != "ndarray"
-    )
-    return 0 if is_foreign else length_hint(iterator)
 
 
 def loop_has_returned() -> bool:
@@ -234,10 +208,15 @@ def loop_result() -> Any:
 
 
 def mend_traceback() -> None:
-    """Show an error from the rest of an iteration as the loop's own frame would have."""
+    """Show an error from compiled code, or from the rest of an iteration, as the loop's frame would have."""
     error = sys.exception()
-    entry = error and error.__traceback__ and error.__traceback__.tb_next
-    while entry and cpython.module_of(entry.tb_frame).startswith("gpuloom."):
+    own = error and error.__traceback__
+    if not (error and own and own.tb_next and own.tb_next.tb_frame.f_globals is globals()):
+        return
+    entry: TracebackType | None = own.tb_next
+    while entry and cpython.module_of(entry.tb_frame).startswith(("gpuloom.", "gpuloom_compiler.")):
         entry = entry.tb_next
-    if error and entry and "gpuloom given" in entry.tb_frame.f_code.co_varnames:
+    if entry and cpython.RESUMED in entry.tb_frame.f_code.co_varnames:
         error.__traceback__ = entry
+    else:
+        own.tb_next = entry

@@ -16,6 +16,7 @@ from types import FrameType, GeneratorType
 from typing import Any, NamedTuple
 
 from gpuloom._compat import cpython
+from gpuloom._loops.iterators import can_follow
 from gpuloom._runtime.context import Context, context
 from gpuloom._script import boundary
 from gpuloom._script.boundary import Kind, handover
@@ -31,6 +32,8 @@ _TOLERATED_US = 2000.0
 _MAX_CREDIT_US = 20_000.0
 #: An instrumented call nests on the C stack, so a deeper recursion goes on as written.
 _MAX_DEPTH = 32
+#: A loop with fewer left gains little beyond what its inner loops do, and may go on to larger arrays.
+_MIN_OUTER_ITERATIONS = 8
 _MIN_GPU_ITERATION_S = 0.001
 _second = itemgetter(1)
 
@@ -108,6 +111,8 @@ class LoopSite(Site):
         has_arrays = earlier is not None and counts.array_us > earlier.array_us
         if earlier is None or not (has_arrays or self._steps > 1):  # a first iteration is slowed by its hooks
             return False
+        if not has_arrays and left < _MIN_OUTER_ITERATIONS:
+            return False
         array_s = (counts.array_us - earlier.array_us) / 1e6
         is_large = counts.large_operations > earlier.large_operations or _may_run_on_gpu(array_s)
         if not (is_large or context.is_checking):
@@ -126,10 +131,10 @@ class LoopSite(Site):
     def is_undecided(self, hot: HotLoop) -> bool:
         return self._declined_at != context.costs.largest_array and not hot.has_shown_speed
 
-    def iterate(self, items: Iterable[Any], hot: HotLoop | None) -> Iterator[Any]:
+    def iterate(self, items: Iterable[Any], hot: HotLoop | None, is_new: bool) -> Iterator[Any]:
         """Return the items until the loop gives up, with no Python frame between it and their source."""
         self._begin()
-        run = _Run(self, boundary.hand_over(items), hot)
+        run = _Run(self, boundary.hand_over(items), hot, is_new)
         return map(_second, zip(iter(run.goes_on, False), run.rest, strict=False))
 
     def goes_on(self, hot: HotLoop | None) -> bool:
@@ -164,13 +169,15 @@ class LoopSite(Site):
 class _Run:
     """One run of a `for` loop. It tells the cost model how much of the loop is still to come."""
 
-    def __init__(self, site: LoopSite, items: Iterable[Any], hot: HotLoop | None) -> None:
+    def __init__(self, site: LoopSite, items: Iterable[Any], hot: HotLoop | None, is_new: bool) -> None:
         self._outer_outlook, self._hot = context.costs.outlook, hot
         self._site, self._done = site, 0
         self._runs_code = boundary.kind(items) not in (Kind.CONTAINER, Kind.ARRAY)
         self._is_generator = type(items) is GeneratorType
         # A chain calls `__iter__` once, and from the script's frame. Some iterators start again at each call.
-        self.rest: Iterator[Any] = iter(items) if hot_loops.can_follow(items) else chain(items)
+        self.rest: Iterator[Any] = iter(items) if can_follow(items, is_new) else chain(items)
+        if type(self.rest) is chain:
+            self._hot = None
         self._length = 0
         if not self._runs_code:
             with suppress(OverflowError):  # a range can be longer than any list

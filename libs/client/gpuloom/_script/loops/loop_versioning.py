@@ -1,6 +1,6 @@
 """Gives a loop two versions. It starts instrumented, and goes on as written once that has stopped paying.
 
-for x in items:   ->   for x in H.loop3.iterate(items):
+for x in items:   ->   for x in H.loop3.iterate(items, …):
     body                   instrumented body
                        else:
                            if H.gave_up():
@@ -13,6 +13,7 @@ import ast
 from collections.abc import Callable, Container
 from typing import Any
 
+from gpuloom._script.loops.candidates import makes_iterator
 from gpuloom._script.syntax import LOAD, at, changed, first_line, guard, hook, hook_attribute, rebinding, walk
 
 
@@ -28,8 +29,9 @@ def versioned_loop(
     hot = name and hook_attribute(place, name)
     if isinstance(loop, ast.For):
         named = [loop.target, *loop.body, *loop.orelse]
-        instrumented = changed(instrumented, iter=hook(loop.iter, f"{site}.iterate", instrumented.iter, hot))
-        loop = changed(loop, iter=hook(loop.iter, "rest"))
+        items = hook(loop.iter, f"{site}.iterate", instrumented.iter, hot, makes_iterator(loop))
+        instrumented = changed(instrumented, iter=items)
+        loop = changed(loop, iter=hook(loop.iter, "rest"), is_handed_over=True)
     else:
         named = [loop]
         test = at(

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from time import perf_counter
-from types import FrameType
+from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
@@ -52,6 +52,7 @@ class Versions:
         self._loop, self._node = loop, loop.source.loop_at(loop.line, loop.column)
         nodes = walk(self._node)
         self._names = sorted({node.id for node in nodes if type(node) is ast.Name})
+        self._assigned = {node.id for node in nodes if type(node) is ast.Name and type(node.ctx) is ast.Store}
         self._compile_s = _COMPILE_S + _NODE_S * len(nodes)
         self.may_end_early = _leaves(self._node.body)
         self._compiled: list[tuple[Items | None, Compiled]] = []
@@ -156,6 +157,10 @@ class Versions:
         with self._compiling(frame, is_lazy):
             if context.min_elements == sys.maxsize or not (context.costs.can_compile and c_api.self_test()):
                 raise Unsupported(_NO_COMPILER)
+            if shared := self._assigned & _captured_by_functions(frame.f_code):
+                raise Unsupported(
+                    f"assigns {min(shared)}, which an inner function reads; pass it as an argument"
+                )
             translator = translate_loop(self._node, items, frame.f_code, roots, self._observations)
             obstacle = next(filter(_is_always_met, translator.obstacles), None)
             if is_lazy and (obstacle or translator.b.calls_on_arrays):
@@ -203,6 +208,7 @@ class Versions:
     def _account(self, frame: FrameType, outcome: Outcome, started: float) -> None:
         loop = self._loop
         clock.excluded_s += outcome.native_s
+        loop.iterations += outcome.iterations
         if context.report is not None:
             context.report.count_compiled(
                 outcome.native_s, max(outcome.iterations * loop.iteration_s, outcome.native_s)
@@ -218,6 +224,18 @@ class Versions:
                     frame, False, "keeps meeting values or statements that only the interpreter can handle"
                 )
             self._exits, self._iterations, self._outside_s = 0, 0, 0.0
+
+
+def _captured_by_functions(code: CodeType) -> set[str]:
+    """Return the variables that code may read from outside this frame, where a loop keeps them to itself."""
+    found: set[str] = set()
+    for inner in code.co_consts:
+        if type(inner) is CodeType:
+            is_brief = inner.co_name in ("<listcomp>", "<setcomp>", "<dictcomp>")
+            found |= (
+                _captured_by_functions(inner) & {*inner.co_freevars} if is_brief else {*inner.co_freevars}
+            )
+    return found
 
 
 def _leaves(statements: list[Any]) -> bool:

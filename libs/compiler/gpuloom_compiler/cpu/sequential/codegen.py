@@ -3,6 +3,7 @@
 import ctypes
 import itertools
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from gpuloom_compiler.cpu import jit
 from gpuloom_compiler.cpu.llvm_builder import Function, Value, constant, i64, register_type
@@ -24,14 +25,15 @@ class RoutineCompilation(jit.Compilation):
 
     def function(self) -> Callable[[int, int, int], int]:
         loaded = self.link("routine")
-        call, address = _PROTOTYPE(loaded.library["routine"]), team.team.address
-        return lambda first, second, third, _=loaded: call(first, second, third, address)  # type: ignore[misc]
+        call = partial(_PROTOTYPE(loaded.library["routine"]), team.team.address)
+        vars(call)["code"] = loaded  # which stays in memory for as long as the call does
+        return call
 
 
 def module_of(routine: s.Routine, machine: jit.Machine) -> str:
     writer = _Writer(routine, machine)
     writer.block(routine.body, dict(zip(s.ARGUMENTS, _PARAMETERS, strict=True)))
-    return "\n".join(writer.f.finish("routine", (*_PARAMETERS, _TEAM), i64(0), "external").values())
+    return "\n".join(writer.f.finish("routine", (_TEAM, *_PARAMETERS), i64(0), "external").values())
 
 
 class _Writer:
