@@ -32,8 +32,8 @@ class Numbers:
         return hashlib.sha256(np.tanh(x) * x).hexdigest()
 
     def no_warnings():
-        """Fused code gives no floating-point warnings. While warnings are recorded or turned into errors, or
-        `np.errstate` asks for more than a warning, NumPy runs every operation."""
+        """Fused code and compiled loops give no floating-point warnings. While warnings are recorded or
+        turned into errors, or `np.errstate` asks for more than a warning, NumPy runs every operation."""
 
 
 class Arrays:

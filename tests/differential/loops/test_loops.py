@@ -20,6 +20,18 @@ for at, byte in enumerate(data):
     for _ in range(8):
         crc = (crc >> 1) ^ mask() if crc & 1 else crc >> 1
 """,
+    "arrays that outlive their iteration, beside some that do not": """
+u, history, views = rng.random(6), [], []
+older = previous = u
+for step in range(12):
+    older, previous = previous, u
+    u = np.roll(u, 1) * 0.5 + older
+    part = u[: 2 + step // 4] * 2
+    if step % 3 == 0:
+        history.append(u)
+    if step % 5 == 1:
+        views.append(part[1:])
+""",
     "return from nested loops": """
 def find(a, wanted):
     for i in range(a.shape[0]):

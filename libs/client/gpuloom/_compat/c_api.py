@@ -12,7 +12,8 @@ from typing import Any
 
 from gpuloom_compiler import unpatched as np
 
-OBJECT_TYPE, NUMBER_VALUE = 8, 16
+#: The count of references is read as 32 bits, which is all that newer Pythons keep.
+REFERENCES, OBJECT_TYPE, NUMBER_VALUE = 0, 8, 16
 SEQUENCE_LENGTH, LIST_ITEMS, TUPLE_ITEMS = 16, 24, tuple.__basicsize__
 BYTES_ITEMS = bytes.__basicsize__ - 1
 ARRAY_DATA, ARRAY_RANK, ARRAY_SHAPE, ARRAY_STRIDES, ARRAY_DTYPE, ARRAY_FLAGS = 16, 24, 32, 40, 56, 64
@@ -91,7 +92,7 @@ def self_test() -> bool:
     ):
         return False
     array, numbers = np.zeros((3, 5)).T, [1.5, np.float64(1.5), 1.5 + 2j, np.complex128(1.5)]
-    items = tuple(numbers)
+    items, alone = tuple(numbers), [np.zeros(1)]
     words = [
         (id(array), OBJECT_TYPE, id(np.ndarray)),
         (id(array), ARRAY_DATA, array.__array_interface__["data"][0]),
@@ -106,5 +107,6 @@ def self_test() -> bool:
         and _word(_word(id(array), ARRAY_SHAPE)) == 5
         and _word(_word(id(array), ARRAY_STRIDES), 8) == 40
         and _word(_word(id(numbers), LIST_ITEMS)) == id(numbers[0])
+        and _word(id(alone[0]), REFERENCES) & 0xFFFFFFFF == 1
         and _word(id(np.add), 16) == 2 | 1 << 32  # its numbers of inputs and outputs
     )

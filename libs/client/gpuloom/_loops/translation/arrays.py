@@ -8,7 +8,7 @@ from gpuloom._array.graph.layout import memory_order
 from gpuloom._compat import c_api
 from gpuloom._loops.kinds import MAX_RANK, PARTS, UNKNOWN_STEP, Unsupported
 from gpuloom._loops.translation import nodes as n
-from gpuloom._loops.translation.builder import SCRATCH_WORD, Builder
+from gpuloom._loops.translation.builder import SCRATCH_WORD, STATE, Builder
 from gpuloom._loops.translation.values import ArrayValue, Formula, View
 from gpuloom_compiler import unpatched as np
 from gpuloom_compiler.ir import build
@@ -18,6 +18,7 @@ from gpuloom_compiler.ir.sequential import statements as s
 from gpuloom_compiler.ir.types import Scalar
 
 Shape = tuple[Node, ...]
+_MAX_KEPT_BYTES = 64 << 20
 
 
 def _part_offsets(type_: type) -> list[int]:
@@ -68,13 +69,41 @@ def _new_array(b: Builder, type_: type, shape: Shape, strides: Shape, data: Node
     )
 
 
+def _reused_or_new(b: Builder, type_: type, shape: Shape, strides: Shape) -> Node:
+    """Take an array that this statement made earlier and nothing holds now, since fresh pages are slow.
+
+    It keeps two, because a variable holds its old array until it has the new one.
+    """
+
+    def is_free(array: Node) -> Node:
+        references = b.load(n.select(n.eq(array, 0), b.object(None), array), c_api.REFERENCES, Scalar.U32)
+        return n.eq(build.cast(references, Scalar.I64), 1)
+
+    word, result = b.owner_word(), b.cell(Scalar.I64)
+    first, second = b.load(STATE, 8 * word), b.load(STATE, 8 * b.owner_word())
+    is_first = is_free(first)
+    b.save(word, spare := n.select(is_first, first, second), n.select(is_first, second, first))
+    b.write(result, n.ZERO)
+    with b.when(is_free(spare)):
+        extents = b.load(spare, c_api.ARRAY_SHAPE)
+        with b.when(n.all_(*(n.eq(b.load(extents, 8 * at), own) for at, own in enumerate(shape)))):
+            b.write(result, b.retained(spare))
+    with b.when(n.eq(b.read(result), 0)):
+        b.write(result, new := _new_array(b, type_, shape, strides, n.ZERO, 0))
+        total = n.add(b.read(b.kept_bytes), n.product((*shape, np.dtype(type_).itemsize)))
+        with b.when(n.lt(total, _MAX_KEPT_BYTES)):
+            b.write(b.kept_bytes, total)
+            b.replace_owned(word, b.retained(new))
+    return b.read(result)
+
+
 def allocate(b: Builder, type_: type, shape: Shape, order: Sequence[int] | None = None) -> View:
     """Return a new array, whose elements are not set."""
     if not 0 < len(shape) <= MAX_RANK:
         raise Unsupported(f"makes an array of {len(shape)} dimensions")
     order = range(len(shape)) if order is None else order
     strides = dense_strides(type_, shape, order)
-    owner = b.temporary(_new_array(b, type_, shape, strides, n.ZERO, 0))
+    owner = b.temporary(_reused_or_new(b, type_, shape, strides))
     return View(
         type_, shape, b.load(owner, c_api.ARRAY_DATA), strides, steps_for(shape, order), owner, n.TRUE
     )

@@ -46,6 +46,8 @@ class Builder:
         #: The checks and pure calls that every path to this point has made.
         self._done: dict[Hashable, Node] = {}
         self._fuel = self.cell(Scalar.I64)
+        #: The cell that adds up the bytes of the arrays that have been kept for reuse.
+        self.kept_bytes = self.cell(Scalar.I64)
 
     def name(self, type_: Scalar = Scalar.I64) -> Node:
         self._names += 1

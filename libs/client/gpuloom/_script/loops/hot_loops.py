@@ -86,8 +86,8 @@ class HotLoop:
         self.compiled_at = -1
         #: The interpreter's time since the last compile, and its time for one iteration of late.
         self.spent_s = self.iteration_s = 0.0
-        #: The iterations since the length of its runs was last judged.
-        self.iterations, self._best_iteration_s = 0, 1.0
+        #: The iterations since the length of its runs was last judged, and the least time of any.
+        self.iterations, self.best_iteration_s = 0, 1.0
         self._runs, self._chunk, self._left, self._timed_at = 0, 1, 0, 0.0
         self.retry()
 
@@ -115,7 +115,7 @@ class HotLoop:
     def _count_run(self) -> None:
         self._runs += 1
         if self._runs % _JUDGED_RUNS == 0:
-            run_s = self.iterations / _JUDGED_RUNS * self._best_iteration_s
+            run_s = self.iterations / _JUDGED_RUNS * self.best_iteration_s
             self.iterations = 0
             if run_s < _MIN_RUN_S and context.compiles_loops != "always":
                 self.stop(for_good=False)
@@ -149,7 +149,7 @@ class HotLoop:
             return 1
         self.spent_s += elapsed_s
         self.iteration_s, self.iterations = elapsed_s / iterations, self.iterations + iterations
-        self._best_iteration_s = min(self._best_iteration_s, self.iteration_s)
+        self.best_iteration_s = min(self.best_iteration_s, self.iteration_s)
         return 2 * iterations if elapsed_s < _CHUNK_S else iterations
 
     def _saving_s(self, left: int) -> float:

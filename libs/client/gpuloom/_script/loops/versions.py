@@ -211,7 +211,8 @@ class Versions:
         loop.iterations += outcome.iterations
         if context.report is not None:
             context.report.count_compiled(
-                outcome.native_s, max(outcome.iterations * loop.iteration_s, outcome.native_s)
+                outcome.native_s,
+                max(outcome.iterations * min(loop.best_iteration_s, loop.iteration_s), outcome.native_s),
             )
         if outcome.is_over or context.compiles_loops == "always":
             return
