@@ -1,9 +1,11 @@
 """Random loops leave the same bits, types, errors and output when they are compiled as under CPython."""
 
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
+from gpuloom_compiler.cpu.sequential.codegen import RoutineCompilation
 from gpuloom_compiler.ir.sequential.interpreter import interpret
 from tests.support.loops import compare
 from tests.support.random_loops import script
@@ -19,5 +21,15 @@ def test_compiled_loops_do_what_cpython_does(seeds):
 
 
 def test_the_reference_interpreter_does_too():
-    work = [compare(script(seed), lambda routine: partial(interpret, routine)) for seed in range(4)]
-    assert any(each.finished for each in work)
+    def backend(routine, _):
+        return SimpleNamespace(function=lambda: partial(interpret, routine))
+
+    assert sum(compare(script(seed), backend).finished for seed in range(4))
+
+
+@pytest.mark.slow
+def test_thoroughly_compiled_loops_do_too():
+    def backend(routine, _):
+        return RoutineCompilation(routine, is_thorough=True)
+
+    assert sum(compare(script(seed), backend).finished for seed in range(90, 102))

@@ -55,25 +55,16 @@ def translate_loop(
     )
 
 
-def _compilation(routine: Routine) -> RoutineCompilation:
+def llvm(routine: Routine, is_thorough: bool) -> RoutineCompilation:
     from gpuloom_compiler.cpu.sequential.codegen import RoutineCompilation
 
-    return RoutineCompilation(routine)
+    return RoutineCompilation(routine, is_thorough)
 
 
-def llvm(routine: Routine) -> Callable[[int, int, int], int]:
-    return _compilation(routine).function()
-
-
-def _routine_of(translator: Translator) -> Routine:
-    return Routine(translator.b.cells, [*translator.variables.prologue, *translator.b.code])
-
-
-def start_compiling(translator: Translator) -> RoutineCompilation:
-    """Compile a translation on another thread, for `Compiled` to take once that has ended."""
-    compilation = _compilation(_routine_of(translator))
-    compilation.start()
-    return compilation
+def compilation_of(translator: Translator, is_thorough: bool = False) -> RoutineCompilation:
+    return llvm(
+        Routine(translator.b.cells, [*translator.variables.prologue, *translator.b.code]), is_thorough
+    )
 
 
 def _start_team() -> None:
@@ -85,7 +76,7 @@ def _start_team() -> None:
 class Compiled:
     """A routine, with all that is needed to give it its inputs and to read its state."""
 
-    def __init__(self, translator: Translator, ahead: RoutineCompilation | None = None) -> None:
+    def __init__(self, translator: Translator, compilation: RoutineCompilation) -> None:
         b, variables = translator.b, translator.variables
         self.reader, self.variables, self.exits = (
             Reader(list(variables.places)),
@@ -96,7 +87,7 @@ class Compiled:
         self.keys = {tag: key for key, tag in variables.tags.items()}
         self.assigned = [each for each in variables.all.values() if each.is_assigned]
         self._constants = array("q", [*b.constants, 0])
-        self._call = ahead.function() if ahead else llvm(_routine_of(translator))
+        self._call = compilation.function()
         self._rests: dict[Hashable, CodeType] = {}
         #: The pairs of places that would be one if their parents were, and of which the loop assigns one.
         self._twins = [

@@ -6,6 +6,7 @@ import os
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from enum import Enum, auto
 from functools import cache, cached_property, partial
 from typing import Any
 
@@ -20,6 +21,15 @@ _PROTOTYPE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, c
 _names = itertools.count()
 _lock = threading.RLock()
 os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+class Effort(Enum):
+    #: A kernel's vectors are already explicit, so only a few cheap passes are worthwhile.
+    KERNEL = auto()
+    #: Scalar code has many small blocks and checks, which a few more passes tidy.
+    SCALAR = auto()
+    #: All of LLVM's usual passes. They take two or three times as long, and save scalar code up to half.
+    THOROUGH = auto()
 
 
 class Machine(Record):
@@ -52,24 +62,28 @@ class Machine(Record):
             self.cpu, self.feature_flags, opt=2, reloc="pic", codemodel="small"
         )
 
-    def object_code(self, text: str, is_scalar: bool = False) -> bytes:
-        """Compile a module. Its vectors are already explicit, so only a few cheap passes are worthwhile.
-
-        Code that `is_scalar` has many small blocks and checks, which a few more passes tidy.
-        """
+    def object_code(self, text: str, effort: Effort = Effort.KERNEL) -> bytes:
         with _lock, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
             module.triple, module.data_layout = self.triple, str(self.target.target_data)
             module.verify()
-            with llvm.create_pass_builder(self.target, llvm.PipelineTuningOptions(speed_level=1)) as builder:
-                passes = llvm.ModulePassManager()
-                passes.add_always_inliner_pass()
-                passes.add_global_dead_code_eliminate_pass()
-                passes.add_sroa_pass()
-                if is_scalar:
-                    passes.add_simplify_cfg_pass()
-                    passes.add_loop_rotate_pass()
+            tuning = llvm.PipelineTuningOptions(speed_level=2 if effort is Effort.THOROUGH else 1)
+            with llvm.create_pass_builder(self.target, tuning) as builder:
+                passes = (
+                    builder.getModulePassManager() if effort is Effort.THOROUGH else _cheap_passes(effort)
+                )
                 passes.run(module, builder)
             return bytes(self.target.emit_object(module))
+
+
+def _cheap_passes(effort: Effort) -> Any:
+    passes = llvm.ModulePassManager()
+    passes.add_always_inliner_pass()
+    passes.add_global_dead_code_eliminate_pass()
+    passes.add_sroa_pass()
+    if effort is Effort.SCALAR:
+        passes.add_simplify_cfg_pass()
+        passes.add_loop_rotate_pass()
+    return passes
 
 
 @cache
@@ -102,11 +116,11 @@ class Loaded(Record):
 class Compilation:
     """A module on its way into this process, from the disk cache or through LLVM."""
 
-    def __init__(self, text: str, machine: Machine, is_scalar: bool = False) -> None:
+    def __init__(self, text: str, machine: Machine, effort: Effort = Effort.KERNEL) -> None:
         if not address_space.has_room_to_compile():
             raise CompilerUnavailable
-        self._key = f"{llvm.llvm_version_info} {machine}\n{text}"
-        self._compile = partial(machine.object_code, text, is_scalar)
+        self._key = f"{llvm.llvm_version_info} {machine} {effort.name}\n{text}"
+        self._compile = partial(machine.object_code, text, effort)
         self._code = self._cached = disk_cache.read(self._key)
         self._thread: threading.Thread | None = None
 

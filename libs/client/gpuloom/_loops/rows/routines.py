@@ -9,7 +9,7 @@ from typing import Any
 
 from gpuloom._compat import c_api
 from gpuloom._loops import places
-from gpuloom._loops.compiled import Compiled
+from gpuloom._loops.compiled import Compiled, compilation_of
 from gpuloom._loops.kinds import PARTS, Number, Unsupported
 from gpuloom._loops.places import Fixed, Place, Roots
 from gpuloom._loops.rows.results import Results
@@ -96,7 +96,7 @@ def _compiled(roots: Roots, write: Callable[[Translator], None]) -> Compiled:
         for obstacle in t.obstacles:
             if all(step.loop is not None for point in obstacle.points for step in point.steps[1:]):
                 raise Unsupported(obstacle.reason)
-        compiled = Compiled(t)
+        compiled = Compiled(t, compilation_of(t))
     except (Unsupported, MemoryError):
         raise
     except RecursionError:

@@ -152,7 +152,7 @@ class HotLoop:
         self.best_iteration_s = min(self.best_iteration_s, self.iteration_s)
         return 2 * iterations if elapsed_s < _CHUNK_S else iterations
 
-    def _saving_s(self, left: int) -> float:
+    def saving_s(self, left: int) -> float:
         """Return how much time compiled code is expected to save in this loop."""
         ahead_s = self.iteration_s * left if left < sys.maxsize else self.spent_s
         if self.versions is not None and self.versions.may_end_early:
@@ -167,7 +167,7 @@ class HotLoop:
             return True
         start_s = sum(seconds for module, seconds in _IMPORT_S.items() if module not in sys.modules)
         is_cold = is_timed and self.works_on_arrays() and self.spent_s < _WARM_UP_S
-        return self.has_shown_speed and not is_cold and self._saving_s(left) >= 1.2 * (compile_s + start_s)
+        return self.has_shown_speed and not is_cold and self.saving_s(left) >= 1.2 * (compile_s + start_s)
 
     def loaded(self) -> Versions:
         self.versions = self.versions or _versions().Versions(self)

@@ -123,7 +123,7 @@ class LoopSite(Site):
             if not hot.pays(left):
                 # A loop that is too short to repay a compile would not repay loading the front end either.
                 return has_arrays and context.defers_arrays and iterator is not None and hot.has_shown_speed
-            if hot.loaded().take_over(frame, iterator, has_arrays):
+            if hot.loaded().take_over(frame, iterator, left, has_arrays):
                 return True
         self._declined_at = costs.largest_array
         return False

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
 from gpuloom._compat import c_api, cpython
-from gpuloom._loops.compiled import Compiled, Outcome, start_compiling, translate_loop
+from gpuloom._loops.compiled import Compiled, Outcome, compilation_of, translate_loop
 from gpuloom._loops.items import Items, advanced, described
 from gpuloom._loops.kinds import Unsupported
 from gpuloom._loops.places import MISSING, Roots
@@ -33,6 +33,8 @@ if TYPE_CHECKING:
 
 _NO_COMPILER = "runs where nothing can be compiled"
 _MAX_VERSIONS = 4
+#: A thorough compile pays for a loop that would take the interpreter this many times a usual compile.
+_THOROUGH_RATIO = 150
 #: About what a compile takes, and then each node of the loop's syntax.
 _COMPILE_S, _NODE_S = 0.015, 0.0002
 #: Compiled code is given up once it has stopped so often, if the interpreter still takes this part of its
@@ -103,7 +105,7 @@ class Versions:
         if not loop.pays(left, self._compile_s, is_timed=True) or _is_llvm_busy():
             self._observe(roots)
             return None
-        if not self._compile(frame, roots, items) or self._ahead:
+        if not self._compile(frame, roots, items, left) or self._ahead:
             return None
         return None if (outcome := self._compiled[0][1].run(frame, roots)).is_mismatch else outcome
 
@@ -115,7 +117,9 @@ class Versions:
             except Unsupported:
                 continue
 
-    def take_over(self, frame: FrameType, iterator: Iterator[Any] | None, has_arrays: bool) -> bool:
+    def take_over(
+        self, frame: FrameType, iterator: Iterator[Any] | None, left: int, has_arrays: bool
+    ) -> bool:
         """Compile a loop that runs instrumented and return True, unless its lazy arrays can fuse more."""
         if (
             (found := self._roots(frame, iterator)) is None
@@ -127,7 +131,7 @@ class Versions:
         real = {name: boundary.real(value) for name, value in variables.items()}
         if frame.f_code.co_name == "<module>":
             cpython.replace_variables(frame, self._names, boundary.real)
-        return self._compile(frame, Roots(real, namespace, given), items, is_lazy=has_arrays)
+        return self._compile(frame, Roots(real, namespace, given), items, left, is_lazy=has_arrays)
 
     @contextmanager
     def _compiling(self, frame: FrameType, is_lazy: bool = False) -> Iterator[None]:
@@ -151,7 +155,9 @@ class Versions:
             if context.report is not None:
                 context.report.count_compiled(seconds, 0)
 
-    def _compile(self, frame: FrameType, roots: Roots, items: Items | None, is_lazy: bool = False) -> bool:
+    def _compile(
+        self, frame: FrameType, roots: Roots, items: Items | None, left: int, is_lazy: bool = False
+    ) -> bool:
         """Return True if there is a new version, or one is on its way."""
         loop = self._loop
         with self._compiling(frame, is_lazy):
@@ -168,13 +174,7 @@ class Versions:
             if obstacle is not None and not _is_after_the_work(obstacle, translator):
                 self._refuse(frame, obstacle.reason, (obstacle.file, obstacle.line))
                 return False
-            # For long arrays NumPy lets go of Python's lock, which a compiling thread needs now and then.
-            lets_go = translator.b.has_formulas and loop.works_on_arrays(hot_loops.SHORT_ARRAY_NODE_S)
-            if lets_go and context.compiles_loops != "always":
-                self._ahead = items, translator, start_compiling(translator)
-                _compilations.add(self._ahead[2])
-            else:
-                self._compiled.insert(0, (items, Compiled(translator)))
+            self._add(items, translator, left)
             loop.spent_s, loop.switches["has_compiled"] = 0.0, True
             if translator.has_inner_loops or not translator.b.has_formulas:  # or its arrays may grow
                 loop.compiled_at = context.costs.largest_array
@@ -183,6 +183,19 @@ class Versions:
             self._report(frame, True, *((first.reason, (first.file, first.line)) if first else ()))
             return True
         return False
+
+    def _add(self, items: Items | None, translator: Translator, left: int) -> None:
+        loop, has_formulas = self._loop, translator.b.has_formulas
+        is_thorough = not has_formulas and loop.saving_s(left) > _THOROUGH_RATIO * self._compile_s
+        compilation = compilation_of(translator, is_thorough)
+        # For long arrays NumPy lets go of Python's lock, which a compiling thread needs now and then.
+        lets_go = has_formulas and loop.works_on_arrays(hot_loops.SHORT_ARRAY_NODE_S)
+        if lets_go and context.compiles_loops != "always":
+            compilation.start()
+            _compilations.add(compilation)
+            self._ahead = items, translator, compilation
+        else:
+            self._compiled.insert(0, (items, Compiled(translator, compilation)))
 
     def _collect(self, frame: FrameType) -> None:
         """Take the version that another thread has compiled, if it has ended."""

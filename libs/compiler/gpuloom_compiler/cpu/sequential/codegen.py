@@ -20,8 +20,9 @@ Known = dict[Node, Value]
 
 
 class RoutineCompilation(jit.Compilation):
-    def __init__(self, routine: s.Routine) -> None:
-        super().__init__(module_of(routine, jit.host()), jit.host(), is_scalar=True)
+    def __init__(self, routine: s.Routine, is_thorough: bool = False) -> None:
+        effort = jit.Effort.THOROUGH if is_thorough else jit.Effort.SCALAR
+        super().__init__(module_of(routine, jit.host()), jit.host(), effort)
 
     def function(self) -> Callable[[int, int, int], int]:
         loaded = self.link("routine")
