@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import sys
 import tempfile
 
 from hypothesis import HealthCheck, settings
@@ -42,3 +43,10 @@ def pytest_configure(config):
     os.environ["GPULOOM_ALWAYS_FUSE"] = "1"  # most tests are of kernels, on work too small to repay one
     if not config.getoption("--gpu"):  # the same results on any machine
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
+@pytest.fixture(autouse=True)
+def _no_foreseen_use():
+    """A script that raises inside a comparison leaves this set."""
+    if module := sys.modules.get("gpuloom._runtime.context"):
+        module.context.foresees_discrete_use = False

@@ -302,7 +302,7 @@ def test_odd_calls_give_numpys_results_and_errors(source):
 
 @pytest.mark.parametrize("call", ["nanmean(T, 1)", "nanmedian(T, 1)", "nanmax(T, 1)", "nanstd(T, 1)"])
 def test_a_lane_of_nans_warns(call, monkeypatch):
-    monkeypatch.setattr("gpuloom._array.api.dispatch._warnings_matter", lambda: False)
+    monkeypatch.setattr("gpuloom._array.api.dispatch.float_errors_matter", lambda: False)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         compare(f"T[3, :, 4] = np.nan; np.{call}")

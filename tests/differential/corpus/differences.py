@@ -78,6 +78,10 @@ class Python:
         """A debugger, or a library that lists its caller's variables, can find a lazy array in one, or a
         placeholder if the script never reads it again. A variable that a query names holds the real array."""
 
+    def loop_objects():
+        """A view or a tuple that a compiled loop leaves in two variables becomes two equal objects. An object
+        inside a container that such a loop drops can be freed as late as the loop's end."""
+
     def handlers():
         """`signal.getsignal` gives a wrapper that compares equal to the script's handler, and
         `sys.unraisablehook` is a wrapper too."""

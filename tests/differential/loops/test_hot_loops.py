@@ -55,6 +55,19 @@ print(n > 0)
     assert run(tmp_path, source)[0].stdout == "True\n"
 
 
+def test_a_short_loop_is_not_compiled(tmp_path):
+    source = """
+def total(n):
+    s = 0
+    for i in range(n):
+        s += i * i % 7
+    return s
+print(total(20_000))
+"""
+    done, loops = run(tmp_path, source)
+    assert (done.stdout, loops) == (f"{sum(i * i % 7 for i in range(20_000))}\n", [])
+
+
 def test_a_loop_over_long_arrays_goes_on_while_it_is_compiled(tmp_path, capsys):
     source = """
 import numpy as np

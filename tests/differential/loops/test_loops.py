@@ -354,6 +354,38 @@ for i in range(9):
     fields["v"] = i
     s += box.v
 """,
+    "a module with a hook": """
+import types
+module, reads, s = types.ModuleType("dynamic"), [], 0
+module.__getattr__ = lambda name: reads.append(name) or len(reads)
+for i in range(9):
+    s += module.count
+""",
+    "a proxy, and a built-in name": """
+import builtins, weakref
+class Box: pass
+box, s = Box(), 0
+box.v, proxy = 0, weakref.proxy(box)
+for i in range(9):
+    box.v = i
+    s += proxy.v
+builtins.shared = 0
+for i in range(9):
+    builtins.shared += 1
+    s += shared
+del builtins.shared
+""",
+    "an object with a finaliser": """
+class Noisy:
+    def __del__(self):
+        print("freed at", i)
+class Box: pass
+box = Box()
+box.v = Noisy()
+for i in range(9):
+    if i == 4:
+        box.v = None
+""",
     "new keys": """
 seen = {}
 for i in range(9):

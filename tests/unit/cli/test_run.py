@@ -46,13 +46,13 @@ def test_a_lone_script_starts_nothing_and_its_measurements_reach_the_store(scrip
     )
     done = gpuloom("run", "--state", "state", "--report", "report.json", path, cwd=tmp_path)
     assert (done.stdout, done.returncode) == (ANSWER + "set()\n", 0)
-    evaluation = json.loads((tmp_path / "report.json").read_text())["evaluations"][-1]
+    *earlier, evaluation = json.loads((tmp_path / "report.json").read_text())["evaluations"]
     assert evaluation["operations"] > evaluation["kernels"] == 1
     assert evaluation["predicted_us"] > 0 and evaluation["measured_us"] > 0
     assert done.stderr.startswith("gpuloom: ")
     assert all(part in done.stderr for part in ("fused into", evaluation["device"], "(roofline), measured"))
     eventually(lambda: not list((tmp_path / "state" / "samples").iterdir()), limit_s=300)
-    assert stored_samples(tmp_path / "state") == 1
+    assert stored_samples(tmp_path / "state") == 1 + sum(each["kernels"] for each in earlier)
 
 
 def test_a_script_that_fuses_nothing_loads_no_back_end(script):
@@ -74,7 +74,8 @@ SLOW_LINES = {
     "a callback": "s.apply(lambda v: time.sleep(0.05))",
     "a function that is called back": "s.apply(slow)",
     "chained calls": "s.rolling(2).apply(lambda v: time.sleep(0.05) or 0).sum()",
-    "a loop": "for i in range(2_000_000): total = i * i",
+    "a loop": "for i in range(5_000_000): text = str(i)",
+    "a compiled loop": "for i in range(10**9): total = i * i % 7",
 }
 
 

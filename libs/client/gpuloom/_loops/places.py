@@ -3,8 +3,16 @@
 from __future__ import annotations
 
 import builtins
+import weakref
 from collections.abc import Callable, Mapping, Sequence
-from types import MemberDescriptorType, ModuleType
+from types import (
+    CellType,
+    FunctionType,
+    MemberDescriptorType,
+    ModuleType,
+    SimpleNamespace,
+    WrapperDescriptorType,
+)
 from typing import Any, NamedTuple
 
 #: What a place holds if it is empty.
@@ -82,6 +90,8 @@ def attribute(owner: Any, key: tuple[type, str]) -> Any:
     class_, name = key
     if type(owner) is not class_:
         return MISSING
+    if class_ is ModuleType:  # its `__getattr__` must not run
+        return vars(owner).get(name, MISSING)
     try:
         found = getattr(owner, name)
     except (AttributeError, ValueError):  # a closure's cell can be empty
@@ -101,14 +111,19 @@ def class_member(class_: type, name: str) -> Any:
     return next((vars(each)[name] for each in class_.__mro__ if name in vars(each)), MISSING)
 
 
+def _is_of_plain_class(hook: Any) -> bool:
+    """Other built-in classes, such as a proxy's, may look for an attribute in another object."""
+    plain = object, tuple, FunctionType, CellType, SimpleNamespace
+    return type(hook) is WrapperDescriptorType and hook.__objclass__ in plain
+
+
 def is_plain_attribute(class_: type, name: str, is_stored: bool = False) -> bool:
     """Return True if reading or setting this attribute of an instance runs nobody's code."""
     if class_ is ModuleType:
         return True
     hooks = ("__getattribute__", "__getattr__", *["__setattr__"] * is_stored)
-    if any(
-        type(class_member(class_, hook)).__name__ not in ("object", "wrapper_descriptor") for hook in hooks
-    ):
+    found = (class_member(class_, hook) for hook in hooks)
+    if not all(each is MISSING or _is_of_plain_class(each) for each in found):
         return False
     member = type(class_member(class_, name))
     is_field = member is MemberDescriptorType or (member.__name__ == "_tuplegetter" and not is_stored)
@@ -141,7 +156,13 @@ def has_own(parent: Any, name: str) -> bool:
     if type(member) is MemberDescriptorType and type(parent) is not dict:
         return "__slots__" in vars(member.__objclass__) and hasattr(parent, name)
     storage = storage_of(parent)
-    return type(storage) is dict and name in storage
+    return type(storage) is dict and name in storage and storage is not vars(builtins)
+
+
+def is_watched(item: Any) -> bool:
+    """Return True if the script could tell the moment at which this object is freed."""
+    has_finaliser = class_member(type(item), "__del__") is not MISSING
+    return has_finaliser or (type(item) is not type and weakref.getweakrefcount(item) > 0)
 
 
 class Reader:

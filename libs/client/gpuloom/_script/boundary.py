@@ -201,7 +201,10 @@ def note_named(item: Any) -> Any:
 
 
 def begin_exact() -> bool:
-    """An expression begins whose result goes to `exact`. Return whether it lies within another."""
+    """An expression begins whose result goes to `exact`. Return whether it lies within another.
+
+    If it raises, the flag stays set, which errs towards the libraries' own digits.
+    """
     was_inside, context.foresees_discrete_use = context.foresees_discrete_use, True
     return was_inside
 

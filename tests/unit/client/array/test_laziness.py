@@ -295,7 +295,7 @@ def test_every_numpy_name_is_there():
     assert set(np.__all__) <= set(namespace)
     assert namespace["norm"](lazy(DATA)) == pytest.approx(np.linalg.norm(DATA), rel=1e-14)
     assert (gnp.float64, gnp.pi, gnp.__version__) == (np.float64, np.pi, np.__version__)
-    assert isinstance(gnp.fft.rfft(lazy(DATA)), np.ndarray)  # complex numbers are NumPy's own
+    assert np.array_equal(gnp.fft.rfft(lazy(DATA)), np.fft.rfft(DATA))
 
 
 def test_ndarray_stands_for_both_kinds():

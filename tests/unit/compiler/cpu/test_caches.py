@@ -19,7 +19,9 @@ def folder(tmp_path, monkeypatch):
 def compiles(monkeypatch):
     texts, original = [], jit.Machine.object_code
     monkeypatch.setattr(
-        jit.Machine, "object_code", lambda self, text: texts.append(text) or original(self, text)
+        jit.Machine,
+        "object_code",
+        lambda self, text, effort: texts.append(text) or original(self, text, effort),
     )
     return texts
 

@@ -17,6 +17,7 @@ from gpuloom._runtime.context import context
 from gpuloom._runtime.report import LoopVerdict
 
 METHODS = ("apply", "map")
+#: Versions of pandas spell the grouped ones in two ways.
 _WINDOWS = (
     "Rolling",
     "Expanding",
@@ -31,6 +32,8 @@ _NUMBER_S, _ARRAY_S, _ROW_S, _WINDOW_S = 0.1e-6, 1.5e-6, 8e-6, 25e-6
 _BYTE_S, _ITERATIONS = 0.5e-9, 30
 #: About what a compile takes, and what a process's first one adds.
 _COMPILE_S, _START_S = 0.03, 0.12
+#: A body is not even looked at unless it would repay a compile at this many times the cost of its call.
+_MAX_BODY_RATIO, _MARGIN = 100, 1.2
 #: The code of the functions that could not be compiled, each with how often. It is tried only so often.
 _refusals: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
 _MAX_REFUSALS = 2
@@ -39,7 +42,7 @@ _MAX_REFUSALS = 2
 def method_result(item: Any, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Return the result of this method of one of pandas' objects, or None if pandas must compute it."""
     function, class_ = args[0] if args else kwargs.get("func"), type(item)
-    if name not in METHODS or not _is_scripts(function) or class_.__module__[:6] != "pandas":
+    if name not in METHODS or not _is_scripts(function) or class_.__module__.partition(".")[0] != "pandas":
         return None
     is_raw = kwargs.get("raw") is True
     if class_.__name__ == "Series":
@@ -79,10 +82,10 @@ def _attempt(
     always = context.compiles_loops == "always"
     is_off = context.compiles_loops == "never" or context.min_elements == sys.maxsize
     start_s = _COMPILE_S + _START_S * ("llvmlite.binding" not in sys.modules)
-    if is_off or not rows or not (always or rows * 100 * row_s > start_s):
+    if is_off or not rows or not (always or rows * _MAX_BODY_RATIO * row_s > start_s):
         return None
     library_s = rows * (row_s + _body_s(function))
-    if not always and (library_s < 1.2 * start_s or _refusals.get(function.__code__, 0) >= _MAX_REFUSALS):
+    if not always and (library_s < _MARGIN * start_s or _refusals.get(function.__code__, 0) >= _MAX_REFUSALS):
         return None
     started = perf_counter()
     module = importlib.import_module(f"{__name__}.{form[0]}")

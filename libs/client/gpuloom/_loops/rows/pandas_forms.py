@@ -70,7 +70,7 @@ def frame_apply(
 
     @cache
     def column(at: int) -> Argument:
-        if at == len(names):
+        if at == len(names):  # the row's label
             return arguments.numbers(np.asarray(frame.index))
         own = frame[names[at]]
         if arguments.is_real(own.dtype):

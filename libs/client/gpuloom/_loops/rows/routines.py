@@ -120,7 +120,7 @@ def _write(
     b.refuel(0)
     with b.count(b.address(len(results.tags))) as row, t.resumable():
         b.spend(_ROW_WORK)
-        t._poll()
+        t.poll()
         named = {name: each(t, row) for name, each in keywords.items()}
         value = t.inlined(_CALL, Place(None, places.given, 0), [each(t, row) for each in args], named)
         if (

@@ -134,7 +134,7 @@ class Translator(Statements):
         steps.append(step._replace(at=-1))
         try:
             with self.resumable():
-                self._poll()
+                self.poll()
                 if source is not None and isinstance(step.loop, ast.For):
                     self.assign([step.loop.target], source.item(at))
         finally:
@@ -144,7 +144,7 @@ class Translator(Statements):
                 loop.continues.append(variables.path)
         b.emit(s.Block(loop.continue_label, body))
 
-    def _poll(self) -> None:
+    def poll(self) -> None:
         b = self.b
         with b.when(n.lt(b.spend(_ITERATION_WORK), 0), is_rare=True):
             self.variables.save(self.variables.path.unsaved)

@@ -23,6 +23,7 @@ from gpuloom_compiler.ir.types import Scalar
 #: About what a call takes, and then each element of its arrays, in nanoseconds.
 _CALL_NS, _ELEMENT_NS = 500, 2
 _MAX_SAMPLED_CALLS = 16
+_IS_RECORD = "passes on a whole row or window, which needs `raw=True`"
 #: The extent of a sample's axes, and the values that are tried for its integers.
 _SAMPLE_EXTENT, _SAMPLE_INTEGERS = 3, (2, 1, 3)
 
@@ -138,7 +139,7 @@ class Objects:
                 b.call(f"{name}_SetItem", result, at, b.retained(item), returns=None)
             return result
         if type(value) is not Scalars:
-            raise Unsupported("passes on an object that exists only in compiled form")
+            raise Unsupported(_IS_RECORD)
         if len(value.cases) == 1:
             return self._new_scalar(value.cases[0])
         cell = b.cell(Scalar.I64)
@@ -239,7 +240,7 @@ class Objects:
         if type(value) is ListValue:
             return [_sample(value.kind)]
         if type(value) not in (tuple, Slice, Display):
-            raise Unsupported("passes on an object that exists only in compiled form")
+            raise Unsupported(_IS_RECORD)
         items = value if type(value) is tuple else value.bounds if type(value) is Slice else value.items
         choices = itertools.islice(itertools.product(*(self._samples(each, integer) for each in items)), 4)
         if type(value) is Slice:

@@ -172,7 +172,10 @@ class Statements(Calls):
 
     def _prepared_variable(self, key: object, value: Value) -> Effect:
         variable, value = self.variables.variable(key), self.variables.storable(value)
-        if (place := variable.place) is not None and place.fetch in (places.attribute, places.item):
+        place = variable.place
+        if place is not None and places.is_watched(places.fetch(place, self.variables.roots)):
+            raise Unsupported("drops an object that has a finaliser or a weak reference")
+        if place is not None and place.fetch in (places.attribute, places.item):
             has_own = self.variables.address_of(Place(place.parent, places.has_own, places.name_of(place)))
             self.b.check(n.eq(has_own, self.b.object(True)))
 

@@ -36,7 +36,7 @@ _BOUND_TO_FRAME = frozenset((
     ast.TryStar, ast.Yield, ast.YieldFrom,
 ))  # fmt: skip
 _SEES_FRAME = frozenset(
-    ("breakpoint", "dir", "eval", "exec", "globals", "locals", "query", "sql", "super", "vars")
+    ("breakpoint", "dir", "eval", "exec", "globals", "locals", "query", "resize", "sql", "super", "vars")
 )
 #: A loop that meets one of these in every iteration is not one of numbers.
 _NEVER_COMPILED = frozenset(

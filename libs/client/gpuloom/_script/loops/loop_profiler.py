@@ -34,6 +34,8 @@ _MAX_CREDIT_US = 20_000.0
 _MAX_DEPTH = 32
 #: A loop with fewer left gains little beyond what its inner loops do, and may go on to larger arrays.
 _MIN_OUTER_ITERATIONS = 8
+#: The time of a shorter iteration may be that of its hooks, so it is timed only once it runs as written.
+_MIN_UNHOOKED_S = 0.001
 _MIN_GPU_ITERATION_S = 0.001
 _second = itemgetter(1)
 
@@ -111,7 +113,8 @@ class LoopSite(Site):
         has_arrays = earlier is not None and counts.array_us > earlier.array_us
         if earlier is None or not (has_arrays or self._steps > 1):  # a first iteration is slowed by its hooks
             return False
-        if not has_arrays and left < _MIN_OUTER_ITERATIONS:
+        wall_s = counts.time_s - earlier.time_s
+        if not has_arrays and (left < _MIN_OUTER_ITERATIONS or wall_s < _MIN_UNHOOKED_S):
             return False
         array_s = (counts.array_us - earlier.array_us) / 1e6
         is_large = counts.large_operations > earlier.large_operations or _may_run_on_gpu(array_s)
@@ -119,7 +122,7 @@ class LoopSite(Site):
             if hot.versions is not None and hot.versions.is_compiled:
                 return True
             hot.has_large_arrays = has_arrays
-            hot.account(array_s if has_arrays else counts.time_s - earlier.time_s, 1)
+            hot.account(array_s if has_arrays else wall_s, 1)
             if not hot.pays(left):
                 # A loop that is too short to repay a compile would not repay loading the front end either.
                 return has_arrays and context.defers_arrays and iterator is not None and hot.has_shown_speed
