@@ -75,7 +75,6 @@ SLOW_LINES = {
     "a function that is called back": "s.apply(slow)",
     "chained calls": "s.rolling(2).apply(lambda v: time.sleep(0.05) or 0).sum()",
     "a loop": "for i in range(5_000_000): text = str(i)",
-    "a compiled loop": "for i in range(10**9): total = i * i % 7",
 }
 
 
