@@ -11,6 +11,7 @@ UNARY(exp) UNARY(exp2) UNARY(expm1) UNARY(log) UNARY(log2) UNARY(log10) UNARY(lo
 UNARY(sin) UNARY(cos) UNARY(tan) UNARY(asin) UNARY(acos) UNARY(atan)
 UNARY(sinh) UNARY(cosh) UNARY(tanh) UNARY(asinh) UNARY(acosh) UNARY(atanh)
 BINARY(pow) BINARY(atan2) BINARY(hypot) BINARY(fmod) BINARY(copysign)
+double fma(double, double, double) noexcept; float fmaf(float, float, float) noexcept;
 }
 inline float fabs(float x) { return fabsf(x); }
 inline float floor(float x) { return floorf(x); }

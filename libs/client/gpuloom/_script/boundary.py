@@ -105,13 +105,14 @@ def collector_paused() -> Iterator[None]:
 
 @cache
 def front_end() -> ModuleType:
-    with collector_paused():
+    with context.lock, collector_paused():  # a signal handler waits, or it would find half a module
         return importlib.import_module("gpuloom._script.hooks.arrays")
 
 
 @cache
 def _deferred() -> ModuleType:
-    return importlib.import_module("gpuloom._script.hooks.deferred")
+    with context.lock:
+        return importlib.import_module("gpuloom._script.hooks.deferred")
 
 
 def arrays() -> ModuleType:

@@ -35,7 +35,7 @@ def by_groups(
         node.source, rows.length if mask is None else int(np.count_nonzero(mask))
     )
     try:
-        if adds and not (is_exact or context.costs.always_fuse):
+        if adds and not (is_exact or (context.costs.always_fuse and not node.source.has_discrete_use)):
             raise Unfusable
         arrays: list[Column] = fused_aggregates.by_groups(evaluation, rows, mask, node, measures)
     except (Unfusable, CompilerUnavailable):

@@ -41,7 +41,7 @@ def _forget(identity: "weakref.ref[Identity]", gone: "weakref.ref[Expr]") -> Non
 def foresee_use_of_sums(identity: Identity) -> None:
     """Give the groups of a node's rows pandas' last digits, if a discrete step will read this result."""
     if context.foresees_discrete_use and identity.sums_exactly is None:
-        identity.sums_exactly = False
+        identity.sums_exactly, identity.has_discrete_use = False, True
 
 
 def sums_exactly(identity: Identity, rows: int) -> bool:

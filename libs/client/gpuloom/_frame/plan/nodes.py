@@ -30,6 +30,8 @@ class Identity:
         self.groupings: dict[Any, Any] = {}
         #: Whether sums of floats over its groups are exact or have pandas' last digits, once that is decided.
         self.sums_exactly: bool | None = None
+        #: Whether a discrete step will read those sums, so that not even forced fusion may change them.
+        self.has_discrete_use = False
 
     def holder_of(self, expr: Expr) -> Any:
         held = self._holders.get(expr)
