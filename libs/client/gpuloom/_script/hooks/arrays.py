@@ -88,6 +88,8 @@ def _broadcast(operands: tuple[Any, ...]) -> tuple[Any, ...]:
         shape = np.broadcast(*operands).shape
     except ValueError:
         return operands
+    if context.holds_spare_memory:  # no dropped input can lend the result its memory
+        make_room()
     return lift(expanded(operands[0].copy("K"), shape)), operands[1]
 
 
