@@ -10,6 +10,7 @@ from typing import Any
 from gpuloom._compat import c_api
 from gpuloom._loops import kinds, places
 from gpuloom._loops.kinds import PARTS, Kinds, Unsupported
+from gpuloom._loops.operators import OPERATORS
 from gpuloom._loops.places import Fixed, Place
 from gpuloom._loops.translation import array_functions, arrays, indexing, integers, library, scalars, values
 from gpuloom._loops.translation import nodes as n
@@ -23,13 +24,6 @@ from gpuloom_compiler.ir.nodes import Node
 from gpuloom_compiler.ir.sequential import statements as s
 from gpuloom_compiler.ir.types import Scalar
 
-OPERATORS: dict[type, str] = {
-    ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv",
-    ast.Mod: "mod", ast.Pow: "pow", ast.MatMult: "matmul", ast.BitAnd: "and", ast.BitOr: "or",
-    ast.BitXor: "xor", ast.LShift: "lshift", ast.RShift: "rshift", ast.USub: "neg", ast.UAdd: "pos",
-    ast.Invert: "invert", ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt",
-    ast.GtE: "ge",
-}  # fmt: skip
 _MAX_UNPACKED = 32
 
 

@@ -8,6 +8,7 @@ from functools import partial
 
 from gpuloom._loops import places
 from gpuloom._loops.kinds import Unsupported
+from gpuloom._loops.operators import OPERATORS
 from gpuloom._loops.places import Place
 from gpuloom._loops.resuming import Point, Step
 from gpuloom._loops.translation import indexing, library, values
@@ -15,7 +16,7 @@ from gpuloom._loops.translation import nodes as n
 from gpuloom._loops.translation.activations import Activation
 from gpuloom._loops.translation.builder import RETURNED
 from gpuloom._loops.translation.calls import Calls
-from gpuloom._loops.translation.expressions import OPERATORS, Facts
+from gpuloom._loops.translation.expressions import Facts
 from gpuloom._loops.translation.indexing import Effect
 from gpuloom._loops.translation.values import Display, ListValue, Scalars, Value, View
 from gpuloom._loops.translation.variables import met

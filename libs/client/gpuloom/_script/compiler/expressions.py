@@ -14,9 +14,10 @@ import ast
 from collections.abc import Callable, Container
 from typing import Any, TypeVar
 
+from gpuloom._loops.operators import OPERATORS
 from gpuloom._script.compiler.scopes import COMPREHENSIONS, Scope
 from gpuloom._script.loops.loop_versioning import versioned_comprehension
-from gpuloom._script.syntax import OPERATORS, at, changed, hook, hook_attribute
+from gpuloom._script.syntax import at, changed, hook, hook_attribute
 
 _Node = TypeVar("_Node", bound=ast.AST)
 _LEAVES = (ast.Name, ast.Constant, ast.Lambda)

@@ -3,13 +3,13 @@
 import ast
 from collections.abc import Sequence
 
+from gpuloom._loops.operators import OPERATORS
 from gpuloom._script.boundary import MAX_SEARCHED_ITEMS
 from gpuloom._script.compiler.expressions import Expressions
 from gpuloom._script.compiler.liveness import dying_variables
 from gpuloom._script.loops.loop_versioning import versioned_loop
 from gpuloom._script.syntax import (
     LOAD,
-    OPERATORS,
     at,
     changed,
     first_line,

@@ -14,9 +14,9 @@ from typing import Any
 from gpuloom._array.api import call_sizes
 from gpuloom._array.graph import bits, limits
 from gpuloom._array.handle_slots import HandleSlots
+from gpuloom._loops.operators import OPERATORS
 from gpuloom._runtime.context import context
 from gpuloom._script import boundary
-from gpuloom._script.syntax import OPERATORS
 
 #: NumPy's functions and methods that compute something, and that have a fused form. Ufuncs come on top.
 FUSED_NAMES = frozenset((

@@ -16,6 +16,7 @@ from types import (
 from typing import Any
 
 from gpuloom._compat import cpython
+from gpuloom._loops.operators import OPERATORS
 from gpuloom._runtime.context import context
 from gpuloom._runtime.cost_model import HOOK_US
 from gpuloom._script.boundary import (
@@ -38,7 +39,6 @@ from gpuloom._script.boundary import (
     real,
     refreshed,
 )
-from gpuloom._script.syntax import OPERATORS
 
 _NUMERIC = (INERT, ARRAY, LAZY_ARRAY)
 #: A lazy array answers these without its elements, and with nothing that could keep it.
