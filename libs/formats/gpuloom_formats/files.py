@@ -4,14 +4,21 @@ import gzip
 import io
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
 #: The limits on a file, after decompression. JSON may have more lines, since it spends one on each value.
 MAX_BYTES = 2**30
 MAX_LINES = 5_000_000
+#: Values are counted by the marks between them. Each of JSON's takes about 70 bytes once it is parsed.
+MAX_TABLE_VALUES, MAX_JSON_VALUES = 150_000_000, 30_000_000
+_TABLE_MARKS, _JSON_MARKS = b",;\t|", b",{["
 _MAX_LINE_CHARS = 2**20
+#: No encoding spends more than four bytes on a character.
+_MAX_LINE_BYTES = 4 * _MAX_LINE_CHARS
 _CHUNK = 2**16
 _LINE_END = re.compile(r"\r\n?|\n")
 
@@ -20,8 +27,8 @@ _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be",
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _GZIP = b"\x1f\x8b"
 _DOS_END_OF_FILE = b"\x1a"
-#: White space and byte-order marks, in any of the encodings.
-_BEFORE_JSON = b" \t\r\n\0\xef\xbb\xbf\xfe\xff"
+#: Skips white space and byte-order marks, in any of the encodings. `[Export]` is a table's title.
+_JSON_START = re.compile(rb"[\s\0\xef\xbb\xbf\xfe\xff]*[{\[][\s\0]*[^\s\0A-Za-z]")
 
 
 class TableError(ValueError):
@@ -59,9 +66,9 @@ def lines_of(text: str, path: Path) -> Iterator[str]:
         end = found.end() if (found := _LINE_END.search(text, start + _CHUNK, furthest)) else furthest
         for line in io.StringIO(text[start:end].replace("\xa0", " ").replace("\u202f", " "), newline=None):
             if (count := count + 1) > MAX_LINES:
-                raise _too_many_lines(path)
+                raise _over_limit(path, f"{MAX_LINES:,} lines")
             if len(line) > _MAX_LINE_CHARS:
-                raise TableError(f"{path} line {count}: a line may have {_MAX_LINE_CHARS:,} characters")
+                raise _too_long_a_line(path, count)
             yield line
         start = end
 
@@ -77,22 +84,45 @@ def within_memory(path: str | Path) -> Iterator[None]:
 
 def _read_within_limits(path: Path) -> bytes:
     """Stop at a limit while reading, since a small gzip file can hold a thousand times its size."""
-    data, newlines, returns = io.BytesIO(), 0, 0
+    data = io.BytesIO()
     with path.open("rb") as file:
         stream = gzip.GzipFile(fileobj=file) if file.peek(len(_GZIP)).startswith(_GZIP) else file
-        chunk = stream.read(_CHUNK)
-        is_json = chunk.lstrip(_BEFORE_JSON).startswith((b"{", b"["))
-        while chunk:
+        first = stream.read(_CHUNK)
+        chunks: Iterable[bytes] = chain([first], iter(partial(stream.read, _CHUNK), b""))
+        if _JSON_START.match(first):
+            chunks = _within_values(chunks, path, _JSON_MARKS, MAX_JSON_VALUES)
+        else:
+            chunks = _within_values(_within_lines(chunks, path), path, _TABLE_MARKS, MAX_TABLE_VALUES)
+        for chunk in chunks:
             data.write(chunk)
-            newlines, returns = newlines + chunk.count(b"\n"), returns + chunk.count(b"\r")
-            if max(newlines, returns) > MAX_LINES and not is_json:
-                raise _too_many_lines(path)
             if data.tell() > MAX_BYTES:
-                limit = f"{MAX_BYTES >> 20:,} MiB"
-                raise TableError(f"{path} holds more than the limit of {limit}; give a part of it")
-            chunk = stream.read(_CHUNK)
+                raise _over_limit(path, f"{MAX_BYTES >> 20:,} MiB")
     return data.getvalue()
 
 
-def _too_many_lines(path: Path) -> TableError:
-    return TableError(f"{path} has more than the limit of {MAX_LINES:,} lines; give a part of it")
+def _within_lines(chunks: Iterable[bytes], path: Path) -> Iterator[bytes]:
+    newlines = returns = line_bytes = 0
+    for chunk in chunks:
+        newlines, returns = newlines + chunk.count(b"\n"), returns + chunk.count(b"\r")
+        line_bytes = 0 if b"\n" in chunk or b"\r" in chunk else line_bytes + len(chunk)
+        if (lines := max(newlines, returns)) > MAX_LINES:
+            raise _over_limit(path, f"{MAX_LINES:,} lines")
+        if line_bytes > _MAX_LINE_BYTES:
+            raise _too_long_a_line(path, lines + 1)
+        yield chunk
+
+
+def _within_values(chunks: Iterable[bytes], path: Path, marks: bytes, most: int) -> Iterator[bytes]:
+    values = 0
+    for chunk in chunks:
+        if (values := values + len(chunk) - len(chunk.translate(None, marks))) > most:
+            raise _over_limit(path, f"{most:,} values")
+        yield chunk
+
+
+def _over_limit(path: Path, limit: str) -> TableError:
+    return TableError(f"{path} has more than the limit of {limit}; give a part of it")
+
+
+def _too_long_a_line(path: Path, number: int) -> TableError:
+    return TableError(f"{path} line {number}: a line may have {_MAX_LINE_CHARS:,} characters")

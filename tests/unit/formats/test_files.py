@@ -39,15 +39,36 @@ def test_too_many_lines_are_refused_before_the_rest_is_unpacked(tmp_path, end):
         read_text(path)
 
 
-def test_json_is_limited_by_its_size_alone(tmp_path, monkeypatch):
+def test_json_has_a_limit_on_its_size_but_not_on_its_lines(tmp_path, monkeypatch):
     monkeypatch.setattr(files, "MAX_LINES", 10)
     monkeypatch.setattr(files, "MAX_BYTES", 2**20)
-    (path := tmp_path / "t.gz").write_bytes(gzip.compress(b"[\ngpu\n" + b"1\n" * 100))
+    (path := tmp_path / "t.gz").write_bytes(gzip.compress(b"[1\ngpu\n" + b"1\n" * 100))
     assert read_text(path).count("\n") == 102
     with pytest.raises(TableError, match="limit of 10 lines"):
         read_table(path, {"gpu": Field(("gpu",))})
     path.write_bytes(gzip.compress(b"[" + b"1," * 2**20))
     with pytest.raises(TableError, match="limit of 1 MiB"):
+        read_text(path)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize(
+    ("start", "unit", "message"),
+    [
+        ("[Export]\nname\n", "a\n", "limit of 1,000 lines"),
+        ("name;gpu\n", "a" + ";" * 2000 + "\n", "limit of 50,000 values"),
+        ('{"items": [', "{},", "limit of 5,000 values"),
+        (" [\n", "[],", "limit of 5,000 values"),
+        ("name\n", "a", "line 2: a line may have"),
+    ],
+    ids=range(5),
+)
+def test_reading_stops_at_each_limit(tmp_path, monkeypatch, encoding, start, unit, message):
+    for name, most in (("MAX_LINES", 1000), ("MAX_TABLE_VALUES", 50_000), ("MAX_JSON_VALUES", 5000)):
+        monkeypatch.setattr(files, name, most)
+    data = (start + unit * (5 * 2**20 // len(unit))).encode(encoding)
+    (path := tmp_path / "t.gz").write_bytes(gzip.compress(data, compresslevel=1) + b"never read")
+    with pytest.raises(TableError, match=message):
         read_text(path)
 
 

@@ -13,6 +13,7 @@ from gpuloom_placement.core.risk import MOST_CRASHES_PER_DAY
 NAMES = ("gfgd", "fgd", "power-fgd", "best-fit", "dot-product", "gpu-packing", "random")
 REGIMES = ("low", "medium", "high")
 FORMAT = 1
+_MAX_FILE_BYTES = 16 << 20
 
 Weights = tuple[tuple[float, ...], ...]
 
@@ -130,9 +131,13 @@ def resolve(name_or_path: str) -> Policy:
     if name_or_path in NAMES:
         return Policy(name_or_path, kind=name_or_path)
     try:
-        return from_json(decode_text(Path(name_or_path).read_bytes()) or "", Path(name_or_path).name)
+        with open(name_or_path, "rb") as file:
+            data = file.read(_MAX_FILE_BYTES + 1)
     except OSError as error:
         choices = ", ".join(NAMES)
         raise ValueError(
             f"{name_or_path} is none of {choices}, and no policy file: {error.strerror}"
         ) from None
+    if len(data) > _MAX_FILE_BYTES:
+        raise ValueError(f"{name_or_path} is larger than a policy file may be, {_MAX_FILE_BYTES >> 20} MiB")
+    return from_json(decode_text(data) or "", Path(name_or_path).name)

@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 from gpuloom_placement.core.cluster import Node
 
 MAX_NODES = 1_000_000
+#: One row can stand for a million nodes, each of which gets its own copy of the name.
+MAX_NAME_CHARS = 256
+NAME_TOO_LONG = f"a node's name may have {MAX_NAME_CHARS} characters"
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from gpuloom_placement.core.cluster import Node
 from gpuloom_placement.core.hot_path.records import MAX_BITS
 from gpuloom_placement.traces import fields, kubectl
 from gpuloom_placement.traces.gpu_models import UNNAMED_MODEL, declared_gpus
-from gpuloom_placement.traces.inventory import MAX_NODES, Inventory
+from gpuloom_placement.traces.inventory import MAX_NAME_CHARS, MAX_NODES, NAME_TOO_LONG, Inventory
 from gpuloom_placement.traces.slurm import sinfo
 
 _FIELDS = {
@@ -58,6 +58,8 @@ def _from_rows(table: Table) -> list[Node]:
     for row, (name, gpu_count, model, gpu_memory_mib, cpu_milli, memory_mib, count) in enumerate(rows):
         if "name" in table and not name:
             raise table.error(row, "name", "every node needs a name")
+        if len(name) > MAX_NAME_CHARS:
+            raise table.error(row, "name", NAME_TOO_LONG)
         for amount in ("cpu", "memory"):
             if amount in table and is_blank(table.texts(amount)[row]):
                 raise table.error(row, amount, "every node needs an amount")

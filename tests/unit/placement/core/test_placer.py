@@ -255,3 +255,8 @@ def test_a_policy_file_round_trips(tmp_path):
 def test_a_bad_policy_file_is_refused_by_field(change, cause):
     with pytest.raises(ValueError, match=cause):
         policies.from_json(json.dumps(json.loads(policies.to_json(GFGD)) | change), "p.json")
+
+
+def test_an_endless_policy_file_is_refused():
+    with pytest.raises(ValueError, match="larger than a policy file may be"):
+        policies.resolve("/dev/zero")

@@ -295,3 +295,16 @@ def test_several_gres_and_mig_instances(file, gres, models):
 def test_nodes_that_cannot_be_used_name_the_command_to_run(file, lines, cause):
     with pytest.raises(TableError, match=f"{cause}.*`sinfo -a -N -o "):
         read_nodes(file(*lines))
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ("NODELIST|GRES", "n" * 5000 + "[1-900000]|gpu:4"),
+        ("NODELIST|GRES", "n" + "[000000000000000001]" * 20 + "[1-900000]|gpu:4"),
+        ("name,gpu,count", "n" * 5000 + ",4,900000"),
+    ],
+)
+def test_a_long_name_is_refused_before_it_is_copied_for_each_node(file, lines):
+    with pytest.raises(TableError, match="name may have 256 characters"):
+        read_nodes(file(*lines))

@@ -4,7 +4,7 @@ import itertools
 import math
 import re
 
-from gpuloom_placement.traces.inventory import MAX_NODES
+from gpuloom_placement.traces.inventory import MAX_NAME_CHARS, MAX_NODES, NAME_TOO_LONG
 
 _HOST = re.compile(r"(?:[^\s,\[\]]|\[[^\[\]]*\])+")
 _BRACKETS = re.compile(r"\[(.*?)\]")
@@ -24,6 +24,9 @@ def expand(hostlist: str) -> list[str]:
         groups = [[_range(text) for text in group.split(",")] for group in pieces[1::2]]
         if len(names) + math.prod(sum(len(span) for span, _ in group) for group in groups) > MAX_NODES:
             raise ValueError(f"a cluster may have {MAX_NODES:,} nodes")
+        digits = (max(max(width, len(str(span[-1]))) for span, width in group) for group in groups)
+        if sum(map(len, pieces[::2])) + sum(digits) > MAX_NAME_CHARS:
+            raise ValueError(NAME_TOO_LONG)
         choices = [[piece] for piece in pieces]
         choices[1::2] = [[f"{n:0{width}}" for span, width in group for n in span] for group in groups]
         names += map("".join, itertools.product(*choices))
