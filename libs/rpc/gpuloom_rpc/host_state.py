@@ -51,6 +51,8 @@ def host_folder(top: str) -> str:
     own = os.path.join(hosts, host)
     if not first and not os.path.isdir(own) and _may_inherit(top):
         first = _write_once(first_path, host)
+        if not os.path.exists(first_path):  # the disk is full, and making `own` would forfeit the state
+            return top
     if first.removesuffix(_OWN_DISK) == host:
         return top
     _make(own)
@@ -118,10 +120,19 @@ def _write_once(path: str, text: str) -> str:
             with open(partial, "x", encoding="utf-8") as file:
                 print(text, file=file, flush=True)
                 os.fsync(file.fileno())
-            os.link(partial, path)  # this is atomic on NFS too, but there only reading shows who won
+            _link(partial, path, text)
         finally:
             os.remove(partial)
     return _read(path)
+
+
+def _link(partial: str, path: str, text: str) -> None:
+    try:
+        os.link(partial, path)  # this is atomic on NFS too, but there only reading shows who won
+    except OSError:  # SMB and FUSE mounts may have no hard links
+        with open(path, "x", encoding="utf-8") as file:
+            print(text, file=file, flush=True)
+            os.fsync(file.fileno())
 
 
 def _make(*folders: str) -> None:

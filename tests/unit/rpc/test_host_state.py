@@ -1,5 +1,6 @@
 """The default state folder, as several made-up hosts see it."""
 
+import errno
 import fcntl
 import os
 import shutil
@@ -8,6 +9,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
@@ -98,6 +100,15 @@ def test_a_crash_while_inheriting_leaves_the_state_to_be_inherited(on, old, monk
         patch.setattr(os, "remove", lambda path: None)
         patch.setattr(os, "link", link)
         on("a")
+    assert on("a") == old != on("b")
+
+
+@pytest.mark.parametrize(("call", "code"), [("link", errno.EPERM), ("fsync", errno.EDQUOT)])
+def test_state_is_inherited_without_hard_links_and_over_quota(on, old, monkeypatch, call, code):
+    with monkeypatch.context() as patch:
+        patch.setattr(os, call, mock.Mock(side_effect=OSError(code, os.strerror(code))))
+        assert on("a") == old
+        assert (old / "hosts/first").exists() == (call == "link")
     assert on("a") == old != on("b")
 
 
