@@ -28,7 +28,7 @@ def evolve_and_publish(
     from gpuloom_rpc.errors import FailedPreconditionError, InvalidArgumentError
     from gpuloom_store.models import POLICY, publish_model
     from gpuloom_store.schema import open_database
-    from gpuloom_trainer.evolution import search
+    from gpuloom_trainer.evolution import checkpoints, search
     from gpuloom_trainer.evolution.history import live_policy, read_history
     from gpuloom_trainer.evolution.settings import Settings
 
@@ -62,7 +62,7 @@ def evolve_and_publish(
             details = {"jobs": len(history.jobs), "faults": len(history.faults), "reason": reason}
             version = publish_model(database, *POLICY, to_json(outcome.policy).encode(), details)
         if checkpoint:
-            checkpoint.unlink(missing_ok=True)
+            checkpoints.discard(checkpoint)
         return version, reason
 
 

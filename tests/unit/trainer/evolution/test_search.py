@@ -7,7 +7,7 @@ from gpuloom_placement.core.cluster import Demand, Node
 from gpuloom_placement.core.hot_path.records import TERMS
 from gpuloom_placement.simulation.inputs import TraceJob
 from gpuloom_placement.traces.gpu_models import declared_gpus
-from gpuloom_trainer.evolution import trials
+from gpuloom_trainer.evolution import checkpoints, trials
 from gpuloom_trainer.evolution.search import evolve
 from gpuloom_trainer.evolution.settings import Settings
 from tests.support.clusters import gpuloom
@@ -51,6 +51,12 @@ def test_a_killed_run_resumes_to_the_same_result(outcome, tmp_path):
     other = Settings(generations=0, population=2, workers=1)
     evolve(NODES, UNTIMED, other, progress=lambda done, _: seen.append(done), **options)
     assert seen[2:] == [1]  # the checkpoint was of other settings
+
+
+def test_a_checkpoint_that_cannot_be_written_is_done_without(tmp_path):
+    (tmp_path / "saved.partial").symlink_to("/dev/full")
+    checkpoints.save(tmp_path / "saved", "fingerprint", 0, [[1.0]])
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize(("inputs_grow", "expected"), [(True, [2]), (False, [1, 2])])

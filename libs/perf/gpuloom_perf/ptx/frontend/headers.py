@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from gpuloom_perf import nvrtc
-from gpuloom_perf.cache import cache_directory
+from gpuloom_perf.ptx.frontend import header_cache
 
 _DEVICE_HEADER = re.compile(
     r"(cuda_(fp\d+|bf16|tf32|pipeline\w*|awbarrier\w*)|mma|cuComplex|math_constants|cooperative_groups(/\w+)?)\.h"
@@ -39,8 +39,8 @@ def is_standard(name: str) -> bool:
 def header_options() -> list[str]:
     """Return the options that find CUDA's headers: NVRTC's own if it has them, or a wheel's or toolkit's."""
     version = nvrtc.version()
-    if version >= _BUNDLED_SINCE and (cache := cache_directory(f"cuda-headers-{version[0]}.{version[1]}")):
-        return [f"--use-bundled-headers={cache}"]
+    if version >= _BUNDLED_SINCE and (option := header_cache.bundled_option()):
+        return [option]
     wheels = [
         Path(entry, "nvidia", name)
         for entry in sys.path
