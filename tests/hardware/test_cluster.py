@@ -49,7 +49,7 @@ def test_heartbeats_carry_readings_and_a_long_loop_has_a_power(gpu, tmp_path):
     ):
         eventually(lambda: ledger.nodes()[0].gpus[0].reading.power_w)
         print(card := ledger.nodes()[0].gpus[0])
-        assert 10 < card.reading.temperature_c < 100 and card.reading.processes >= 1
+        assert 10 < card.reading.temperature_c < 100
         tenant.run(BUSY, [np.int64(2**33)])
         until = time.monotonic() + 5
         while time.monotonic() < until:

@@ -1,4 +1,4 @@
-"""Asking about a card must not take memory on it. Only one card is needed to show that."""
+"""Neither asking about a card nor an idle executor may take memory on it."""
 
 import subprocess
 import sys
@@ -7,6 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from gpuloom_compiler.cuda.device import CudaDevice
+from gpuloom_compiler.cuda.discovery import Found
+from gpuloom_compiler.lowering.plan import prepare
+from gpuloom_executor.programs.backends import CpuBackend
+from gpuloom_executor.programs.gpu_backend import Gpus
+from tests.support.clusters import ARANGE, eventually
 
 DISCOVER = """
 import ctypes
@@ -30,3 +35,17 @@ def test_a_thread_finds_an_addresss_card_without_a_context(gpu):
     with ThreadPoolExecutor(1) as pool:
         found = pool.submit(lambda: (gpu.driver.holds(buffer.address + 8), driver.ctxGetCurrent()))
     assert found.result() == (True, 0)
+
+
+def test_an_executor_is_on_a_card_only_while_it_has_a_lease(gpu, tmp_path):
+    gpus = Gpus(Found((gpu,)), CpuBackend(), tmp_path / "no-mps")
+    try:
+        [backend] = gpus.backends
+        before = backend._card.processes()
+        workspace = backend.open("lease", 64, lambda *_: None)
+        assert not workspace.run(prepare(ARANGE), [np.int64(9)], None, lambda: False).cpu_reason
+        assert backend._card.processes() == before + 1
+        workspace.close()
+        eventually(lambda: backend._card.processes() == before)
+    finally:
+        gpus.stop()

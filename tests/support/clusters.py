@@ -18,6 +18,7 @@ from gpuloom_executor import service as executor
 from gpuloom_rpc.channels import call, open_channel
 from gpuloom_scheduler import service as scheduler
 from gpuloom_store.database import sqlite_url
+from tests.support.cuda import workers
 from tests.support.databases import fresh_database
 
 GPULOOM = (sys.executable, "-m", "gpuloom_cli")
@@ -61,8 +62,10 @@ def cluster_here(state, gpus=()):
     database = sqlite_url(state)
     with ExitStack() as stack:
         ledger = stack.enter_context(scheduler.start(database=fresh_database(), executor_timeout_s=3))
+        stack.enter_context(workers.in_threads(all_gpus := []))
 
         def add_executor(name, gpus=()):
+            all_gpus.extend(gpus)
             with mock.patch.object(discovery, "find_gpus", lambda: discovery.Found(tuple(gpus))):
                 return stack.enter_context(
                     executor.start(

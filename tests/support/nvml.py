@@ -24,7 +24,7 @@ class FakeCard:
     limit_milliwatts: int | None = 300_000
     millijoules: int | None = None
     #: The first is this process, and the others are idle, unless `tenants` gives the bytes of each id.
-    processes: int | None = 1
+    processes: int | None = 0
     tenants: dict | None = None
     mps_clients: dict = field(default_factory=dict)
     ecc_errors: list | None = field(default_factory=lambda: [0, 0])

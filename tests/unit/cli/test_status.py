@@ -1,7 +1,6 @@
 """`status`, its `--watch`, and `usage`, from a fake NVML library through an executor and a scheduler."""
 
 import json
-import os
 import shutil
 import signal
 import subprocess
@@ -66,7 +65,7 @@ def test_a_job_over_its_share_and_a_stranger_are_shown_as_text_and_counted(rig, 
         background(*GPULOOM, "exec", "--gpu", 0.25, "--name", "\x1b[1m[b]", "--", *script) as job,
     ):
         pid, visible = job.stdout.readline().split()
-        rig.card.tenants = {int(pid): 6 * GIB, os.getpid(): GIB}
+        rig.card.tenants = {int(pid): 6 * GIB}
         rig.card.mps_clients = {stranger.pid: 4 * GIB}
         eventually(
             lambda: any(h["excess_memory_mib"] for h in rig.status()["nodes"][0]["gpus"][0]["holders"])
@@ -95,12 +94,16 @@ def test_watch_prints_a_line_of_json_at_a_time_until_interrupted(rig):
         assert watch.wait() == 0
 
 
-def test_an_executor_in_a_container_learns_which_process_it_is(monkeypatch):
+def test_an_executor_in_a_container_learns_which_process_is_its_worker(monkeypatch):
     monkeypatch.setattr(tenants, "in_container", lambda: True)
     seen, first, second = tenants.Tenants(), 2**23, 2**23 + 1
     assert seen.others({first: 5}) == (GpuProcess(first, 5),)
-    seen.expect_self()
+    seen.expect_worker(7)
     assert seen.others({first: 5, second: 400}) == (GpuProcess(first, 5),)
+    seen.others({})  # the worker has ended, so its id may be given to anyone
+    seen.expect_worker(8)
+    seen.expect_nobody()
+    assert seen.others({second: 5}) == (GpuProcess(second, 5),)
 
 
 def test_a_declared_gpu_of_unknown_size_shows_no_memory():

@@ -11,7 +11,7 @@ from gpuloom_compiler.cuda import discovery
 from gpuloom_executor import service
 from gpuloom_executor.programs.backends import CpuBackend
 from tests.support import nvml
-from tests.support.cuda import fake_cupy
+from tests.support.cuda import fake_cupy, workers
 from tests.support.cuda.emulator import emulated_gpu
 
 
@@ -36,6 +36,7 @@ def test_the_executor_is_no_client_and_leaves_exclusive_cards_to_mps(
     if mps_runs:
         (tmp_path / "control").touch()
     with ExitStack() as parts:
+        parts.enter_context(workers.in_threads([gpu]))
         [backend] = service._start_gpus(CpuBackend(), parts)
         assert not cuda.is_mps_client and not cuda.contexts
         workspace = backend.open("lease", 64, lambda *_: None)

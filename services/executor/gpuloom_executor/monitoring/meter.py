@@ -80,7 +80,7 @@ class Meter:
         near = (
             self._between(span.start - _NEAR_S, span.end + _NEAR_S) or self._between(span.end, math.inf)[:1]
         )
-        # The executor itself is one of the processes.
+        # The executor's worker is one of the processes.
         shared = span.with_other_leases or any((each.processes or 0) > 1 for each in near)
         earlier, self._streak = self._streak, None
         if shared:

@@ -107,7 +107,7 @@ def on_host(vector: StoredArray) -> NDArray[Any]:
 
 def send(vector: StoredArray) -> Iterator[bytes]:
     host, buffer = vector.host, vector.device
-    return map(bytes, buffer.device.read(buffer)) if host is None else split(host)
+    return buffer.device.read(buffer) if host is None else split(host)
 
 
 def vectors_of(args: Sequence[Any], into: Target | None) -> list[StoredArray]:

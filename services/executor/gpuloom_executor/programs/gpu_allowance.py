@@ -3,8 +3,8 @@
 import math
 import time
 
-from gpuloom_compiler.cuda.device import CudaDevice
 from gpuloom_executor.programs.backends import Resize
+from gpuloom_executor.programs.worker_device import WorkerDevice
 
 #: A lease that has done nothing for this long gives back the memory that holds no array.
 IDLE_S = 30.0
@@ -25,7 +25,7 @@ def _mib(nbytes: int) -> int:
 class Allowance:
     """The memory limit of one lease's device. It is not thread-safe."""
 
-    def __init__(self, device: CudaDevice, resize: Resize) -> None:
+    def __init__(self, device: WorkerDevice, resize: Resize) -> None:
         self._device = device
         self._resize = resize
         self._used_at = time.monotonic()

@@ -10,15 +10,12 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from gpuloom_compiler.cuda.device import CudaDevice
-from gpuloom_compiler.cuda.driver import Gpu
 from gpuloom_compiler.ir.check import check_arguments
 from gpuloom_compiler.ir.nodes import Program
 from gpuloom_compiler.lowering.features import count
 from gpuloom_compiler.lowering.plan import Plan
-from gpuloom_compiler.runtime.errors import DeviceError, Unsupported
-from gpuloom_compiler.runtime.execute import Target, execute
-from gpuloom_compiler.runtime.write_tracking import Watched
+from gpuloom_compiler.runtime.errors import Cancelled, DeviceError, Unsupported
+from gpuloom_compiler.runtime.execute import Target
 from gpuloom_executor.monitoring.meter import Meter, Span
 from gpuloom_executor.programs.backends import (
     CpuBackend,
@@ -30,6 +27,7 @@ from gpuloom_executor.programs.backends import (
 )
 from gpuloom_executor.programs.gpu_allowance import Allowance
 from gpuloom_executor.programs.stored_array import StoredArray
+from gpuloom_executor.programs.worker_device import WorkerDevice
 from gpuloom_perf.devices.spec import DeviceSpec
 
 # The reasons for a fallback. A script's summary groups its evaluations by them, so they hold no figures.
@@ -51,7 +49,6 @@ log = logging.getLogger(__name__)
 class SharedGpu(Protocol):
     """The part of `GpuBackend` that its workspaces use."""
 
-    gpu: Gpu
     spec: DeviceSpec
     meter: Meter
 
@@ -78,9 +75,8 @@ class _Refusal:
 
 
 class GpuWorkspace:
-    def __init__(
-        self, card: SharedGpu, cpu: CpuBackend, limit_bytes: int, resize: Resize, *, unusable: str
-    ) -> None:
+    def __init__(self, card: SharedGpu, cpu: CpuBackend, device: WorkerDevice | str, resize: Resize) -> None:
+        """`device` is the lease's device, or the reason why it has none."""
         #: When a run on the GPU last ended; infinity during one.
         self.busy_until = 0.0
         self._card = card
@@ -89,13 +85,11 @@ class GpuWorkspace:
         #: Keeps the limit from shrinking during a run. It costs nothing, as one stream runs serially.
         self._lock = threading.Lock()
         #: Why the GPU cannot be used at all, or nothing.
-        self._unusable = unusable
-        try:
-            if not unusable:
-                self._device = CudaDevice(card.gpu, limit_bytes)
-                self._allowance = Allowance(self._device, resize)
-        except (DeviceError, MemoryError) as error:  # the card may be too full even for a CUDA context
-            self._fail(error)
+        self._unusable = ""
+        if isinstance(device, str):
+            self._unusable = device
+        else:
+            self._device, self._allowance = device, Allowance(device, resize)
 
     def receive(self, length: int, dtype: np.dtype[Any], chunks: Iterable[bytes]) -> StoredArray:
         """Store an uploaded array on the GPU, or in host memory if the lease has no room for it."""
@@ -125,6 +119,8 @@ class GpuWorkspace:
                 self._allowance.shrink_if_idle()
             except DeviceError as error:
                 self._fail(error)
+            except Cancelled:
+                pass  # the lease has just ended
             finally:
                 self._lock.release()
 
@@ -154,20 +150,21 @@ class GpuWorkspace:
         refusal = self._refusals.get(kind)
         if refusal is not None and refusal.still_applies(self._free_bytes() - more_bytes):
             return refusal.reason
-        watched, make_room = Watched(self._device), self._allowance.make_room
+        device, make_room = self._device, self._allowance.make_room
+        device.has_written = False
         try:
             if not (make_room(more_bytes) or (_may_need_less(plan) and make_room(upload_bytes))):
                 return TOO_LARGE
             try:
-                return self._execute(plan, args, into, cancelled, watched)
+                return self._execute(plan, args, into, cancelled)
             except MemoryError:
-                if watched.has_written or not self._allowance.grow():
+                if device.has_written or not self._allowance.grow():
                     raise
-            return self._execute(plan, args, into, cancelled, watched)
+            return self._execute(plan, args, into, cancelled)
         except (MemoryError, Unsupported, DeviceError) as error:
             if isinstance(error, DeviceError):
                 self._fail(error)
-            if into is not None and watched.has_written and into.array.host is None:
+            if into is not None and device.has_written and into.array.host is None:
                 raise  # the destination's old values are gone, so the CPU cannot redo the work
             reason = next(reason for family, reason in _REASONS if isinstance(error, family))
             log.info("running on the CPU: %s", str(error))  # the error itself would keep arrays alive
@@ -179,12 +176,7 @@ class GpuWorkspace:
         return reason
 
     def _execute(
-        self,
-        plan: Plan,
-        args: Sequence[Any],
-        into: Target | None,
-        cancelled: Callable[[], bool],
-        watched: Watched,
+        self, plan: Plan, args: Sequence[Any], into: Target | None, cancelled: Callable[[], bool]
     ) -> RunResult:
         """Upload the missing arrays and run the plan. The uploads are kept only if the run succeeds."""
         buffers = {
@@ -193,17 +185,16 @@ class GpuWorkspace:
         }
         placed = [buffers[arg] if isinstance(arg, StoredArray) else arg for arg in args]
         target = into and replace(into, array=buffers[into.array])
-        watched.destination = target and target.array
         lease_counts, start = self._card.lease_counts(), time.monotonic()
         self.busy_until = math.inf
         try:
-            execution = execute(plan, placed, watched, target, cancelled)
+            execution = self._device.execute(plan.program, placed, target, cancelled)
         except BaseException:
-            if into is not None and watched.has_written and into.array.host is not None:
+            if into is not None and self._device.has_written and into.array.host is not None:
                 into.array.device = None
             raise
         finally:
-            self.busy_until, watched.destination = time.monotonic(), None
+            self.busy_until = time.monotonic()
         for vector, buffer in buffers.items():
             vector.device = buffer
         if into is not None:

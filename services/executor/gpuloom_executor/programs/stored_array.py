@@ -15,7 +15,7 @@ class StoredArray:
     """
 
     host: NDArray[Any] | None = None
-    #: A buffer of the compiler's CUDA back end.
+    #: A `WorkerBuffer`.
     device: Any = None
     ndim = 1
 

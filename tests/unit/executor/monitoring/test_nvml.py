@@ -29,7 +29,9 @@ def news(monitor):
 
 @pytest.mark.parametrize("lacks", [(), ("nvmlDeviceGetTemperatureV", "nvmlDeviceGetMemoryInfo_v2")])
 def test_a_card_is_found_by_uuid_and_read_in_our_units(monkeypatch, lacks):
-    library = nvml.install(monkeypatch, FakeCard("GPU-b", celsius=1), FakeCard("GPU-a"), lacks=lacks)
+    library = nvml.install(
+        monkeypatch, FakeCard("GPU-b", celsius=1), FakeCard("GPU-a", processes=1), lacks=lacks
+    )
     with closing(Nvml()) as opened:
         card = opened.card("GPU-a")
         card.watch_xids()
@@ -41,7 +43,7 @@ def test_a_card_is_found_by_uuid_and_read_in_our_units(monkeypatch, lacks):
 
 def test_the_old_pynvml_package_gives_the_same_readings(fake, monkeypatch):
     nvml.downgrade(monkeypatch)
-    assert Monitor(0, Nvml().card("GPU-a")).report().reading == GpuReading(0.4, 512, 61, 123.0, 1, 0, 0)
+    assert Monitor(0, Nvml().card("GPU-a")).report().reading == GpuReading(0.4, 512, 61, 123.0, 0, 0, 0)
 
 
 def test_not_supported_is_an_ordinary_answer(monkeypatch):
