@@ -17,6 +17,7 @@ from gpuloom_perf.devices.readings import GpuReport
 from gpuloom_placement.core.cluster import Node
 from gpuloom_placement.core.node_state import NodeState
 from gpuloom_placement.core.placer import UNCOMPILED_NODES
+from gpuloom_placement.core.pricing import load_solver
 from gpuloom_placement.core.risk import NO_OVERLOAD, Overload
 from gpuloom_rpc.errors import GpuloomError, InvalidArgumentError
 from gpuloom_rpc.tokens import digest
@@ -57,6 +58,10 @@ DEFAULT_LEASE_TTL_S = 30.0
 _MOST_ALLOCATIONS = 8192
 #: Old jobs are deleted this many in a commit, and in this many commits for each call.
 _FORGOTTEN_AT_ONCE, _FORGETTING_COMMITS = 500, 20
+#: A sweep or a submission takes up to this many steps of building the queue.
+_BUILD_STEPS = 40
+#: Locks are not fair, so long work pauses for this long between its steps to let a waiting thread in.
+_PAUSE_S = 0.001
 
 log = logging.getLogger(__name__)
 
@@ -105,7 +110,8 @@ class Scheduler:
         self._submissions = GroupCommit(self._submit_together)
         self._releases = GroupCommit(self._release_together)
         self._control = JobControl(self._ledger, self._arrays, self._occupancy, lambda: self.follows_pods)
-        self._start_queued = Rounds(self._dependencies, self._arrays, self._dispatcher).run
+        self._rounds = Rounds(self._dependencies, self._arrays, self._dispatcher)
+        self._start_queued = self._rounds.run
         self._is_compiled = False
         self.heartbeat_interval_s = min(2.0, executor_timeout_s / 5)
         self.refresh()
@@ -139,6 +145,7 @@ class Scheduler:
         request = self.limits.with_time_limit(self.limits.with_team_spelling(request))
         for other_id in request.after:
             self.get(other_id)
+        self._load_solver()
         return self._submissions(Submission(request, self._predict(request), command))
 
     def grant(
@@ -222,7 +229,7 @@ class Scheduler:
             job = self._ledger.renew_open(job_id)
             if self._waiters.is_parked(job):
                 self._waiters.hear(job)
-                self._start_queued()
+                self._rounds.run_unless_behind()
                 job = self._ledger.get(job_id)
             self._waiters.hear(job)
             if job.placements and not job.has_command:
@@ -242,7 +249,12 @@ class Scheduler:
 
     def set_priority(self, job_id: str, priority: int, *, is_admin: bool = True) -> Job:
         with self._lock:
-            self._control.set_priority(job_id, priority, self.limits, is_admin=is_admin)
+            has_more = self._control.set_priority(job_id, priority, self.limits, is_admin=is_admin)
+        while has_more:
+            time.sleep(_PAUSE_S)
+            with self._lock:
+                has_more = self._control.pass_on_priority(job_id)
+        with self._lock:
             self._start_queued()
             return self._views.with_reason(self._ledger.get(job_id))
 
@@ -256,7 +268,7 @@ class Scheduler:
         """Return each row of the teams file, with the milli-GPU that count toward its quota."""
         with self._lock:
             return [
-                (team, self._dispatcher.queue.usage[team.name]) for team in self.limits.teams.rows.values()
+                (team, self._dispatcher.usage_milli(team.name)) for team in self.limits.teams.rows.values()
             ]
 
     def cordon(self, name: str, *, cordoned: bool = True) -> None:
@@ -299,6 +311,8 @@ class Scheduler:
         ]
 
     def register(self, executor_id: str, node: Node) -> None:
+        if node.gpus and self._ledger.queued:
+            load_solver()
         with self._lock:
             self._registry.register(executor_id, node)
             self._start_queued()
@@ -317,7 +331,7 @@ class Scheduler:
                 self._idleness.note(node, reports, uses)
                 self.usage_meter.meter(node, reports, uses)
                 self.timelines.note(node, reports, uses)
-            self._start_queued()
+            self._rounds.run_unless_behind()
             return self._leases.verify(node, lease_ids)
 
     def deregister(self, executor_id: str) -> None:
@@ -381,6 +395,9 @@ class Scheduler:
             self._waiters.sweep()
             self._registry.drop_silent()
             self._health.keep_only(self._ledger.nodes)
+        if self._ledger.queued:
+            self._build_queue()
+        with self._lock:
             self._start_queued(thorough=True)
 
     def enforce_limits(self) -> None:
@@ -392,7 +409,9 @@ class Scheduler:
 
     def refresh(self) -> None:
         """Take up a new policy, and let risks decay. Call it about once a second, from one thread."""
-        published = self._live_policy.poll()
+        published, limits = self._live_policy.poll(), self.limits
+        if self._ledger.queued or self.follows_pods or limits.teams.rows or limits.user_gpus is not None:
+            self._load_solver()
         with self._lock:
             self._faults.decay()
             self._occupancy.forget_old()
@@ -404,8 +423,26 @@ class Scheduler:
         if sample and not self._is_compiled:
             load_compiled_placer(sample)  # outside the lock, as it takes seconds
             self._is_compiled = True
+            with self._lock:
+                self._dispatcher.use_compiled()
+
+    def _load_solver(self) -> None:
+        """Import the solver outside the lock, if the placer will need it."""
+        if any(spec.kind == "gpu" for spec, _ in list(self._ledger.devices)):
+            load_solver()
+
+    def _build_queue(self) -> None:
+        """Take some steps of building the queue, which a change of nodes or limits makes necessary."""
+        for step in range(_BUILD_STEPS):
+            if self._dispatcher.is_built:
+                return
+            if step:
+                time.sleep(_PAUSE_S)
+            with self._lock:
+                self._dispatcher.build_step()
 
     def _submit_together(self, batch: list[Submission]) -> list[Job | GpuloomError]:
+        self._build_queue()
         with self._lock:
             self._start_queued()
             outcomes = self._dispatcher.submit(batch)

@@ -47,10 +47,9 @@ class Placer:
     ) -> None:
         self.groups = GpuGroups(nodes)
         self.workload = workload or WorkloadDistribution()
-        wanted = len(nodes) > UNCOMPILED_NODES if compiled is None else compiled
-        self.core: ModuleType = (
-            importlib.import_module("gpuloom_placement.core.hot_path.compiled") if wanted else decisions
-        )
+        self.core: ModuleType = decisions
+        if len(nodes) > UNCOMPILED_NODES if compiled is None else compiled:
+            self.use_compiled()
         self.state = self.groups.empty_state()
         self.shared = self.state.shared[0]
         self.shared["random"] = 1 + seed % 2_147_483_646
@@ -66,6 +65,10 @@ class Placer:
     @property
     def regime(self) -> int:
         return int(self.shared["regime"])
+
+    def use_compiled(self) -> None:
+        """Switch to the compiled hot path, which makes the same decisions on the same state."""
+        self.core = importlib.import_module("gpuloom_placement.core.hot_path.compiled")
 
     def copy(self) -> "Placer":
         """Return a placer in the same state, on which to try placements. It shares the workload."""

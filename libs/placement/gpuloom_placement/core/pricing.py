@@ -1,5 +1,6 @@
 """Turns the workload distribution into scoring tables: what leftovers waste, and which models are scarce."""
 
+import importlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
@@ -41,6 +42,11 @@ def prices(
         return Prices(tables)
     waste = leftover_waste(counts) if most_gpus else None
     return Prices(tables, model_prices(counts, models, gpus, kinds), per_gpu(counts), waste)
+
+
+def load_solver() -> None:
+    """Import SciPy's solver now. Otherwise the first pricing of a cluster with GPUs waits for that."""
+    importlib.import_module("scipy.optimize")
 
 
 def leftover_waste(counts: Mapping[Demand, float]) -> Array:

@@ -7,42 +7,50 @@ from dataclasses import replace
 
 from gpuloom_scheduler.ledger import tasks, transitions
 from gpuloom_scheduler.ledger.jobs import Job, JobState, Outcome
-from gpuloom_scheduler.ledger.ledger import MAX_OPEN_JOBS, Ledger
+from gpuloom_scheduler.ledger.ledger import JOBS_PER_STEP, MAX_OPEN_JOBS, Ledger
 
 #: An array keeps as many tasks in the queue as it has running, within these bounds.
 _FEWEST_QUEUED, _MOST_QUEUED = 8, 128
-_MOST_AT_ONCE = 500
 
 
 class Arrays:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        #: The arrays that may need more tasks.
+        #: The arrays that may need more tasks, or have tasks left to stop.
         self.due = {array.id: None for array in ledger.open_arrays()}
+        #: The open arrays that were cancelled with force.
+        self._forced: set[str] = set()
         ledger.job_watchers.append(self._job_changed)
 
     def advance(self) -> None:
         changes: list[Job] = []
-        seen = []
+        settled = []
         for array_id in self.due:
-            seen.append(array_id)
-            if array := self._ledger.open_job(array_id):
-                changes += self._with_next_tasks(array)
-            if len(changes) >= _MOST_AT_ONCE:
+            array = self._ledger.open_job(array_id)
+            is_stopping = array and array.state is JobState.STOPPING
+            if array and is_stopping and (stops := self._next_stops(array, force=array_id in self._forced)):
+                changes += stops
+            else:
+                settled.append(array_id)
+                changes += self._with_next_tasks(array) if array else []
+            if len(changes) >= JOBS_PER_STEP:
                 break
         self._ledger.commit(changes)
-        for array_id in seen:
+        for array_id in settled:
             del self.due[array_id]
 
     def cancel(self, job: Job, reason: str, *, force: bool) -> Job:
-        """Cancel an array with all of its tasks, or one task whose turn has not come."""
+        """Cancel an array with all of its tasks, or one task whose turn has not come.
+
+        If an array has more open tasks than one step takes, `advance` stops the rest.
+        """
         now = self._ledger.wall()
         if job.is_array:
-            stopped = [
-                transitions.stopped(task, Outcome.CANCELLED, reason, now, force=force)
-                for task in self._ledger.open_tasks(job.id)
-            ]
-            return self._ledger.commit([replace(job, state=JobState.STOPPING, reason=reason), *stopped])[0]
+            job = replace(job, state=JobState.STOPPING, reason=reason)
+            job = self._ledger.commit([job, *self._next_stops(job, force=force)])[0]
+            if force and job.ended_at is None:
+                self._forced.add(job.id)
+            return job
         array, index = self._ledger.get(job.request.array_id), job.array_index or 0
         progress = tasks.progress_of(array)
         array = tasks.with_progress(
@@ -50,6 +58,15 @@ class Arrays:
         )
         task = transitions.stopped(self._ledger.draft_task(array, index), Outcome.CANCELLED, reason, now)
         return self._ledger.commit([task, array])[0]
+
+    def _next_stops(self, array: Job, *, force: bool) -> list[Job]:
+        """Return stopped copies of a cancelled array's next tasks. The queued go first, lest they start."""
+        now, every = self._ledger.wall(), self._ledger.open_tasks(array.id)
+        left = [task for task in every if force or task.progress.stopping_as is not Outcome.CANCELLED]
+        return [
+            transitions.stopped(task, Outcome.CANCELLED, array.reason, now, force=force)
+            for task in sorted(left, key=lambda task: task.holds_share)[:JOBS_PER_STEP]
+        ]
 
     def _with_next_tasks(self, array: Job) -> list[Job]:
         """Return the tasks to add, and the array with its new position; or nothing if it has enough."""
@@ -77,3 +94,5 @@ class Arrays:
     def _job_changed(self, job: Job) -> None:
         if job.is_array and job.ended_at is None:  # any change to a task changes its array too
             self.due[job.id] = None
+        else:
+            self._forced.discard(job.id)

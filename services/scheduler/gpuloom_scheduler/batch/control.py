@@ -10,7 +10,7 @@ from gpuloom_rpc.errors import FailedPreconditionError, GpuloomError
 from gpuloom_scheduler.batch.arrays import Arrays
 from gpuloom_scheduler.ledger import transitions
 from gpuloom_scheduler.ledger.jobs import Exit, Job, JobState, Outcome
-from gpuloom_scheduler.ledger.ledger import Ledger
+from gpuloom_scheduler.ledger.ledger import JOBS_PER_STEP, Ledger
 from gpuloom_scheduler.nodes.idleness import Idleness
 from gpuloom_scheduler.nodes.occupancy import Occupancy
 from gpuloom_scheduler.queue.limits import Limits
@@ -60,10 +60,11 @@ class JobControl:
     def cancel_idle(self, idleness: Idleness, limit_s: float) -> None:
         jobs = filter(None, map(self._ledger.open_job, sorted(idleness.job_ids())))
         stoppable = (job for job in jobs if job.state is JobState.RUNNING and not self._is_live_pod(job))
-        idle = [job for job in stoppable if idleness.idle_s(job) >= limit_s]
+        idle = [job for job in stoppable if idleness.idle_s(job) >= limit_s][:JOBS_PER_STEP]
         self._ledger.stop(idle, Outcome.CANCELLED, f"its GPUs were idle for {limit_s:g} s")
 
-    def set_priority(self, job_id: str, priority: int, limits: Limits, *, is_admin: bool) -> None:
+    def set_priority(self, job_id: str, priority: int, limits: Limits, *, is_admin: bool) -> bool:
+        """Set a job's priority. Return True if it is an array with tasks left for `pass_on_priority`."""
         job = self._endable(job_id)
         if job.ended_at is not None:
             raise FailedPreconditionError(f"{job.id} is {job.state}")
@@ -71,10 +72,23 @@ class JobControl:
             raise FailedPreconditionError(f"{job.id} is not in line yet; change its array's")
         if not is_admin and priority > job.request.priority:
             limits.check_priority(priority, job.request.team)
-        jobs = (job, *self._ledger.open_tasks(job_id))
-        self._ledger.commit(
-            [replace(each, request=replace(each.request, priority=priority)) for each in jobs]
+        return self._prioritise([job, *self._ledger.open_tasks(job_id)], priority)
+
+    def pass_on_priority(self, array_id: str) -> bool:
+        """Give more of an array's tasks its priority, and return True if some are left."""
+        array = self._ledger.open_job(array_id)
+        return array is not None and self._prioritise(
+            self._ledger.open_tasks(array_id), array.request.priority
         )
+
+    def _prioritise(self, jobs: Sequence[Job], priority: int) -> bool:
+        jobs = sorted(
+            (job for job in jobs if job.request.priority != priority), key=lambda job: job.holds_share
+        )
+        self._ledger.commit(
+            [replace(job, request=replace(job.request, priority=priority)) for job in jobs[:JOBS_PER_STEP]]
+        )
+        return len(jobs) > JOBS_PER_STEP
 
     def _endable(self, job_id: str) -> Job:
         if self._is_live_pod(job := self._ledger.get(job_id)):

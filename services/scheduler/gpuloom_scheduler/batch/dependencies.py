@@ -9,9 +9,7 @@ from itertools import islice
 from gpuloom_rpc.errors import NotFoundError
 from gpuloom_scheduler.ledger import transitions
 from gpuloom_scheduler.ledger.jobs import Job, JobState, Outcome
-from gpuloom_scheduler.ledger.ledger import Ledger
-
-_MOST_AT_ONCE = 500
+from gpuloom_scheduler.ledger.ledger import JOBS_PER_STEP, Ledger
 
 
 class Dependencies:
@@ -26,7 +24,7 @@ class Dependencies:
 
     def advance(self) -> None:
         """Settle some of the jobs that are due. Skipping a job makes its own dependants due."""
-        batch = list(islice(self.due, _MOST_AT_ONCE))
+        batch = list(islice(self.due, JOBS_PER_STEP))
         jobs = (job for job in map(self._ledger.open_job, batch) if job and job.is_held_back)
         settled = list(filter(None, map(self._settle, jobs)))
         for job_id in batch:

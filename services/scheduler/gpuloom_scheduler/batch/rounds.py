@@ -21,7 +21,12 @@ log = logging.getLogger(__name__)
 class Rounds:
     def __init__(self, dependencies: Dependencies, arrays: Arrays, dispatcher: Dispatcher) -> None:
         self._dependencies, self._arrays, self._dispatcher = dependencies, arrays, dispatcher
-        self._is_stuck = False
+        self._is_stuck = self._has_backlog = False
+
+    def run_unless_behind(self) -> None:
+        """Do as `run` does, but leave a backlog to the sweep. It would add up over many heartbeats."""
+        if not self._has_backlog:
+            self.run()
 
     def run(self, *, thorough: bool = False) -> None:
         """Start what fits. The change that made room is committed, so a failure waits for the next sweep.
@@ -38,6 +43,7 @@ class Rounds:
                 is_due = self._dependencies.due or self._arrays.due or is_behind
                 if not is_due or time.monotonic() > stop_at:
                     break
+            self._has_backlog = bool(is_due) or self._dispatcher.is_behind
         except UnavailableError as error:
             if not self._is_stuck:
                 log.warning("queued jobs cannot start yet: %s", error)

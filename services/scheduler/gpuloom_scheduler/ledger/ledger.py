@@ -31,6 +31,8 @@ from gpuloom_scheduler.ledger.requests import Command, JobRequest, check_name
 MAX_QUEUED_JOBS = 200_000
 #: The most queued jobs, running jobs and leases in all. Jobs that ask for nothing have no other bound.
 MAX_OPEN_JOBS = 300_000
+#: Work on very many jobs is done in steps of this many, so that renewals get the lock in between.
+JOBS_PER_STEP = 500
 
 log = logging.getLogger(__name__)
 
@@ -162,8 +164,10 @@ class Ledger:
         return job
 
     def overdue(self) -> list[Job]:
+        """Return one step's worth of the jobs that were not renewed in time."""
         now = self._clock()
-        return [self._open[job_id] for job_id, deadline in self._expires_at.items() if deadline <= now]
+        late = [self._open[job_id] for job_id, deadline in self._expires_at.items() if deadline <= now]
+        return late[:JOBS_PER_STEP]
 
     def leases_on(self, node: str) -> list[Job]:
         return [job for job in self.jobs_on(node) if job.is_lease]

@@ -1,27 +1,31 @@
 """Starts jobs through the placer and the queue, which it keeps in step with the ledger.
 
 Both are built from the ledger when a job first needs them, and again after a node's capacity changes, so a
-cluster that only grants leases never loads the solver. Not thread-safe: `Scheduler` is its one writer.
+cluster that only grants leases never loads the solver. A large ledger is entered in steps, between which the
+lock is free. No job starts until the last step, so the steps change no job's turn.
+
+Not thread-safe: `Scheduler` is its one writer.
 """
 
 import time
+from collections import deque
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 
 from gpuloom_placement.core import policies
 from gpuloom_placement.core.cluster import WHOLE, Demand, Node, Placement
-from gpuloom_placement.core.placer import Placer
+from gpuloom_placement.core.placer import UNCOMPILED_NODES, Placer
 from gpuloom_placement.core.risk import Overload
 from gpuloom_placement.core.workload_distribution import WorkloadDistribution
 from gpuloom_placement.queue.fair_share import RecentUse
 from gpuloom_placement.queue.job_queue import JobQueue, QueuedJob
 from gpuloom_rpc.errors import FailedPreconditionError, GpuloomError
 from gpuloom_scheduler.ledger import transitions
-from gpuloom_scheduler.ledger.gc_pause import collection_paused
 from gpuloom_scheduler.ledger.jobs import Decision, Job, JobState, Outcome
 from gpuloom_scheduler.ledger.journal import Journal
-from gpuloom_scheduler.ledger.ledger import Ledger, check_retry
+from gpuloom_scheduler.ledger.ledger import JOBS_PER_STEP, Ledger, check_retry
 from gpuloom_scheduler.ledger.requests import Command, JobRequest
 from gpuloom_scheduler.queue.demands import Demands
 from gpuloom_scheduler.queue.limits import Limits
@@ -68,6 +72,10 @@ class Dispatcher:
         self._waiting: dict[str, QueuedJob] = {}
         self._running: dict[str, tuple[QueuedJob, tuple[Placement, ...]]] = {}
         self._withdrawn: dict[str, frozenset[int]] = {}
+        #: The running and the waiting jobs that a new queue has yet to be told of.
+        self._uncounted: dict[str, Job] = {}
+        self._unqueued: deque[Job] = deque()
+        self._is_compiled = False
         self._predicted: dict[str, Predicted] = {}
         self._repricer = Repricer()
         ledger.job_watchers.append(self._job_changed)
@@ -75,7 +83,12 @@ class Dispatcher:
 
     @property
     def queue(self) -> JobQueue:
+        """The queue, which may lack some jobs until `is_built`."""
         return self._build() if self._queue is None else self._queue
+
+    @property
+    def is_built(self) -> bool:
+        return self._queue is not None and not (self._uncounted or self._unqueued)
 
     @property
     def demands(self) -> Demands:
@@ -90,12 +103,29 @@ class Dispatcher:
     @property
     def is_behind(self) -> bool:
         """Whether the last pass over the queue was cut short."""
-        return self._queue is not None and self._queue.unfinished
+        return self.is_built and self.queue.unfinished
 
     def entry_of(self, job_id: str) -> QueuedJob | None:
-        """Return the queue's entry for a job, if the job is in line."""
+        """Return the queue's entry for a job, if the job is in line and the queue is built."""
         _ = self.queue
-        return self._waiting.get(job_id)
+        return self._waiting.get(job_id) if self.is_built else None
+
+    def usage_milli(self, team: str) -> int:
+        """Return the milli-GPU that count toward a team's quota."""
+        return self._with_every_run().usage[team]
+
+    def build_step(self) -> None:
+        """Do a bounded part of building the queue."""
+        if self._queue is None:
+            self._build()
+        else:
+            self._enter_some(self._queue)
+
+    def use_compiled(self) -> None:
+        """Note that `load_compiled_placer` has returned. Until then, even a large cluster uses Python."""
+        self._is_compiled = True
+        if self._queue is not None:
+            self._queue.placer.use_compiled()
 
     def set_policy(self, version: int, policy: policies.Policy) -> None:
         if self._queue is not None:
@@ -151,6 +181,11 @@ class Dispatcher:
         self._repricer.catch_up()
         if not self._ledger.queued:
             return
+        # A slow build is left to `build_step`, so that nodes which join together share one.
+        if len(self._ledger.open_jobs()) <= JOBS_PER_STEP and len(self._ledger.nodes) <= UNCOMPILED_NODES:
+            self.build_step()
+        if not self.is_built:
+            return
         queue = self.queue
         started: dict[str, Job] = {}
         try:
@@ -173,7 +208,7 @@ class Dispatcher:
         rules, team = self.limits.queue_rules(), self.limits.teams.account(request.team)
         if team not in rules.quotas and rules.user_quota_milli is None:
             return None
-        queue, charge = self.queue, self.demands.charge_milli(request)
+        queue, charge = self._with_every_run(), self.demands.charge_milli(request)
         old = self._running[instead_of][0] if instead_of in self._running else None
         freed = old.gpu_milli if old else 0
         used = queue.usage[team] - (freed if old and old.team == team else 0)
@@ -191,6 +226,8 @@ class Dispatcher:
             self.parked.discard(job.id)
         if (queue := self._queue) is None:
             return
+        if before := self._uncounted.pop(job.id, None):  # so that fair share is charged if its run is over
+            self._count(queue, before)
         if job.holds_share:
             entry, placements = self._running.get(job.id, (None, ()))
             if entry is None or placements != job.placements or entry.job.request != job.request:
@@ -225,7 +262,8 @@ class Dispatcher:
             self._predicted[job.id] = submission.predicted
         if job.is_in_line:
             self._enqueue(queue, job)
-            self._place(queue, started)
+            if self.is_built:
+                self._place(queue, started)
         if job.id not in started:
             try:
                 if why := self.demands.why_never(job):
@@ -260,27 +298,40 @@ class Dispatcher:
             workload.observe(job.request.demand(), job.request.replicas)
         return workload
 
-    @collection_paused()
     def _build(self) -> JobQueue:
+        """Make a new queue, and take the first step of entering the open jobs."""
         if self._recent_use is None:
             recent_use, now = RecentUse(), self._ledger.wall()
             for team, user, gpu_s, at in self._journal.daily_use(now - _REMEMBERED_USE_S):
                 recent_use.add(self.limits.teams.account(team), user, gpu_s, min(at, now))
             self._recent_use = recent_use
         nodes = [state.node for _, state in sorted(self._ledger.nodes.items())]
-        placer = Placer(
-            nodes, self._policy or policies.resolve("gfgd"), self._workload, overload=self._overload
-        )
+        policy = self._policy or policies.resolve("gfgd")
+        placer = Placer(nodes, policy, self._workload, overload=self._overload, compiled=self._is_compiled)
         queue = JobQueue(placer, self.limits.queue_rules(), self._recent_use)
         self._waiting, self._running, self._withdrawn = {}, {}, {}
         for node in reversed(nodes):
             self._copy_condition(placer, node.name)
-        for job in self._ledger.open_jobs():
-            if job.placements:
-                self._count(queue, job)
-            elif job.is_in_line and job.id not in self.parked:
-                self._enqueue(queue, job)
+        jobs = self._ledger.open_jobs()
+        self._uncounted = {job.id: job for job in jobs if job.placements}
+        self._unqueued = deque(job for job in jobs if not job.placements)
         self._queue = queue
+        self._enter_some(queue)
+        return queue
+
+    def _enter_some(self, queue: JobQueue) -> None:
+        running = list(islice(self._uncounted, JOBS_PER_STEP))
+        for job_id in running:
+            self._count(queue, self._uncounted.pop(job_id))
+        for _ in range(min(JOBS_PER_STEP - len(running), len(self._unqueued))):
+            if job := self._ledger.open_job(self._unqueued.popleft().id):
+                self._job_changed(job)
+
+    def _with_every_run(self) -> JobQueue:
+        """Return the queue with every running job counted, as a question about quota needs."""
+        queue = self.queue
+        while self._uncounted:
+            self._enter_some(queue)
         return queue
 
     def _copy_condition(self, placer: Placer, name: str) -> None:

@@ -1,0 +1,87 @@
+"""Work on many jobs is done in steps, between which other callers have the lock."""
+
+import random
+
+import pytest
+
+from gpuloom_scheduler import scheduler as scheduler_module
+from gpuloom_scheduler.batch import arrays, control, rounds
+from gpuloom_scheduler.ledger.arrays import ArraySpec
+from gpuloom_scheduler.ledger.requests import JobRequest
+from gpuloom_scheduler.queue import dispatcher
+from tests.unit.scheduler.clusters import SLOW_CPU, Clock, Lab, node, scheduler, states, with_quotas
+
+
+def take_small_steps(patch):
+    """Make a step two jobs, and let a call take one step."""
+    for module in (arrays, control, dispatcher):
+        patch.setattr(module, "JOBS_PER_STEP", 2)
+    patch.setattr(scheduler_module, "_BUILD_STEPS", 1)
+    patch.setattr(rounds, "_LONGEST_RUN_S", -1)
+
+
+def sweep(cluster, times=30):
+    for _ in range(times):
+        cluster.sweep()
+
+
+def test_a_queue_that_is_built_in_steps_starts_the_same_jobs(monkeypatch):
+    def outcome(*, in_steps):
+        rng, cluster = random.Random(0), scheduler(node("a", 2), limits=with_quotas(ml=3))
+        jobs = [cluster.submit(JobRequest(gpu=1, team="ml")) for _ in range(2)]
+        for _ in range(20):
+            request = JobRequest(gpu=rng.choice([0.3, 0.5, 1]), priority=rng.randrange(3), team="ml")
+            jobs.append(cluster.submit(request))
+        if in_steps:
+            take_small_steps(monkeypatch)
+        cluster.register("e", node("b", 4, SLOW_CPU))
+        sweep(cluster)
+        return [cluster.get(job.id).placements for job in jobs]
+
+    at_once = outcome(in_steps=False)
+    assert any(at_once[2:]) and outcome(in_steps=True) == at_once
+
+
+def test_calls_are_answered_between_the_steps_and_nobody_jumps_the_line(monkeypatch):
+    cluster = scheduler(node("a", 4), clock=(clock := Clock()), limits=with_quotas(ml=9))
+    running = [cluster.submit(JobRequest(gpu=1, team="ml", owner=owner)) for owner in "aaab"]
+    waiting = [cluster.submit(JobRequest(gpu=1)) for _ in range(9)]
+    urgent = cluster.submit(JobRequest(gpu=1, priority=1))
+    take_small_steps(monkeypatch)
+    cluster.register("e", node("b", 1, SLOW_CPU))
+    cluster.sweep()
+    clock.now = 10
+    cluster.release(running[3].id)
+    recent_use = cluster._dispatcher._recent_use
+    assert recent_use.gpu_s(recent_use.accounts("ml", "b")[1], clock.now) == pytest.approx(10)
+    assert [held for _, held in cluster.teams()] == [3000, 0]
+    cluster.cancel(waiting[0].id)
+    cluster.heartbeat("e", [])
+    newcomer = cluster.submit(JobRequest(gpu=1))
+    assert set(states(cluster, *waiting[1:], urgent, newcomer)) == {"queued"}
+    assert cluster.explain(urgent.id)[0].place_in_line == 0
+    sweep(cluster)
+    assert states(cluster, urgent, *waiting[:3], newcomer) == [
+        *("running", "cancelled", "running", "queued", "queued")
+    ]
+    assert len(cluster._dispatcher.queue) == 8
+
+
+@pytest.mark.parametrize(("force", "restart"), [(False, False), (True, False), (False, True)])
+def test_a_large_array_is_reprioritised_and_cancelled_in_steps(monkeypatch, force, restart):
+    lab = Lab()
+    array = lab.submit(array=ArraySpec(((0, 99, 1),)))
+    take_small_steps(monkeypatch)
+    lab.cluster.set_priority(array, -1)
+
+    def tasks():
+        return [view.job for view in lab.cluster.page(0, 200, include_ended=False, array_id=array)]
+
+    assert {task.request.priority for task in tasks()} == {-1}
+    assert lab.cluster.cancel(array, force=force).state == "stopping"
+    assert any(task.state == "running" for task in tasks())
+    if restart:
+        lab.restart()
+    sweep(lab.cluster)
+    assert [task.state for task in tasks()] == ([] if force else ["stopping"] * 8)
+    assert lab[array].state == ("cancelled" if force else "stopping")
