@@ -1,6 +1,5 @@
 """The manual's links resolve, and the commands of docs/getting-started.md print what the page shows."""
 
-import getpass
 import re
 import shlex
 import socket
@@ -11,6 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from gpuloom_rpc.peers import user_name
 from tests.support.clusters import GPULOOM, background, eventually, gpuloom
 
 ROOT = Path(__file__).parents[2]
@@ -93,7 +93,7 @@ def test_speeding_up_a_script(tmp_path):
 def test_sharing_a_box(tmp_path, monkeypatch):
     monkeypatch.setenv("GPULOOM_STATE", str(tmp_path))
     _, [(up, banner), *steps] = walk_through("Share a box")
-    names, job = (getpass.getuser(), socket.gethostname()), ""
+    names, job = (user_name(), socket.gethostname()), ""
     with ExitStack() as stack:
         cluster = stack.enter_context(background(*GPULOOM, *up, "--port", 0, stderr=subprocess.DEVNULL))
         assert anonymous(cluster.stdout.readline(), *names) == anonymous(banner, "ada", "vm")[:1]

@@ -39,14 +39,22 @@ def create(state: Path | None, job_id: str) -> int:
 class LogCopy:
     """Sends a log to the node's executor as it grows, so that it can be read from other machines."""
 
-    def __init__(self, state: Path | None, job_id: str, append: Callable[[int, bytes], int | None]) -> None:
-        self._path, self._append = _path(state, job_id), append
+    def __init__(
+        self,
+        state: Path | None,
+        job_id: str,
+        append: Callable[[int, bytes], int | None],
+        flush: Callable[[], object],
+    ) -> None:
+        """`flush` brings the log up to date with what the job has written."""
+        self._path, self._append, self._flush = _path(state, job_id), append, flush
         self._is_complete = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
 
     def finish(self, wait_s: float) -> None:
         """Note that the log will not grow, and wait for the rest of it to be sent."""
+        self._flush()
         self._is_complete.set()
         self._thread.join(wait_s)
 

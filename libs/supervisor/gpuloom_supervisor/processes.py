@@ -5,8 +5,8 @@ import errno
 import os
 import shutil
 import signal
-from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import NoReturn, TypeVar
 
 from gpuloom_supervisor import procfs
@@ -22,6 +22,16 @@ def adopt_orphans() -> None:
     """Make orphaned descendants this process's children, so that `os.wait` fails only when none is left."""
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     _prctl(_PR_SET_CHILD_SUBREAPER, 1, "cannot adopt the command's orphans")
+
+
+@contextmanager
+def not_adopting() -> Iterator[None]:
+    """Undo `adopt_orphans` for the block."""
+    _prctl(_PR_SET_CHILD_SUBREAPER, 0, "cannot stop adopting orphans")
+    try:
+        yield
+    finally:
+        adopt_orphans()
 
 
 def die_with_parent() -> None:

@@ -20,6 +20,7 @@ from gpuloom_supervisor.holder import Holder
 from gpuloom_supervisor.job import FAILED, NO_ROOM, SIGNALLED, TRANSIENT_ERRORS, End, Job, Outcome, Share
 from gpuloom_supervisor.memory import own_peak_kib
 from gpuloom_supervisor.monitor import Events, Started
+from gpuloom_supervisor.output import Output
 
 _POLL_S = 0.25
 _EXPLAIN_EVERY_S = 5.0
@@ -59,7 +60,7 @@ class Supervisor:
                 self._detach(share, record)
             environment = self._wait(share, record)
             if self._is_detached:
-                self._log = logs.LogCopy(self._job.state, record.id, share.append_log)
+                self._log = logs.LogCopy(self._job.state, record.id, share.append_log, self._output.flush)
             pid = self._start(environment)
         except (_NotStarted, GpuloomError) as error:
             self._give_up(share, error)
@@ -150,7 +151,10 @@ class Supervisor:
             self._say(line)
         self._leave_session()
         processes.redirect({0, *self._inherited})
-        processes.redirect((1, 2), to=log)
+        self._output = Output(log, None)
+        self._output.outlast_this_process()
+        self._output.start()
+        processes.redirect((1, 2), to=self._output.writer)
         self._is_detached = True
         threading.Thread(target=self._stop_on_request, daemon=True).start()
         self._channel.send("detached")
@@ -168,6 +172,7 @@ class Supervisor:
     def _say(self, text: str) -> None:
         if self._is_detached:
             self._job.say(text)
+            self._output.flush()
         else:
             self._channel.send("say", text)
 

@@ -261,7 +261,7 @@ def test_running_and_waiting_jobs_outlast_a_restart_of_the_scheduler(rig, tmp_pa
 
 def test_a_detached_job_waits_by_itself_and_keeps_a_private_log(rig, tmp_path):
     held = rig.client.submit(gpu=2, allowed_nodes=[HERE])
-    script = "cat; echo out; echo err >&2; exit 4"
+    script = "cat; echo out; echo err > /dev/stderr; exit 4"
     done = gpuloom("exec", "--gpu", 1, "--detach", "--state", tmp_path, "sh", "-c", script)
     job_id = done.stdout.strip()
     assert (done.returncode, rig.client.job(job_id).state) == (0, "queued")
@@ -270,6 +270,12 @@ def test_a_detached_job_waits_by_itself_and_keeps_a_private_log(rig, tmp_path):
     assert log.endswith("out\nerr\ngpuloom: exit status 4\n")
     assert (tmp_path / "logs" / f"{job_id}.log").stat().st_mode & 0o777 == 0o600
     assert states(rig) == ["released"] * 2
+
+
+def test_a_detached_job_and_its_log_outlast_the_supervisor(rig, tmp_path):
+    script = "kill -9 $PPID; seq 100000; echo done"
+    job_id = gpuloom("exec", "--cpu", 1, "--detach", "--state", tmp_path, "sh", "-c", script).stdout.strip()
+    eventually(lambda: (tmp_path / "logs" / f"{job_id}.log").read_text().endswith("\n100000\ndone\n"))
 
 
 @pytest.mark.slow

@@ -25,6 +25,6 @@ def test_a_copy_is_whole_though_the_executor_goes_away_and_loses_what_it_had(tmp
             copy.extend(data[len(copy) - offset :])
         return len(copy)
 
-    os.write(logs.create(tmp_path, "job-1"), text)
-    logs.LogCopy(tmp_path, "job-1", append).finish(30)
+    os.write(log := logs.create(tmp_path, "job-1"), text[:-9])
+    logs.LogCopy(tmp_path, "job-1", append, lambda: os.write(log, text[-9:])).finish(30)
     assert copy == text

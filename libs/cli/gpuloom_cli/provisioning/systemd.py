@@ -1,6 +1,5 @@
 """Writes the systemd units that run the services, and says how to start them."""
 
-import getpass
 import os
 import pwd
 import re
@@ -15,6 +14,7 @@ from gpuloom_rpc.addresses import is_local, with_host
 from gpuloom_rpc.config import Config
 from gpuloom_rpc.errors import FailedPreconditionError, InvalidArgumentError
 from gpuloom_rpc.host_state import is_shared
+from gpuloom_rpc.peers import user_name
 
 _UNIT = """\
 [Unit]
@@ -62,7 +62,7 @@ class Units:
         self._is_update = False
         if user is None and self._is_system:
             user = _earlier_user(self._folder)
-        if user is not None and not self._is_system and user != getpass.getuser():
+        if user is not None and not self._is_system and user != user_name():
             raise InvalidArgumentError(
                 f"only root can have the services run as {user}; use sudo, or drop --user"
             )

@@ -1,6 +1,5 @@
 """A connection to a scheduler."""
 
-import getpass
 import os
 from collections.abc import Iterator
 from contextlib import suppress
@@ -12,6 +11,7 @@ import grpc
 
 from gpuloom._cluster.discovery import discover_cluster, require_cluster
 from gpuloom.v1 import batch_pb2, scheduler_pb2, scheduler_pb2_grpc
+from gpuloom_rpc import peers
 from gpuloom_rpc.addresses import is_local, split_addresses
 from gpuloom_rpc.channels import authority_for, call, open_channel
 from gpuloom_rpc.errors import (
@@ -125,10 +125,8 @@ class Scheduler:
 
 
 def user_name() -> str:
-    try:
-        return _as_utf8(getpass.getuser())
-    except (KeyError, OSError):  # a container may run as a user with no name
-        return str(os.getuid())
+    """Return the account's name, as servers see it. $USER can differ, as it does after `su`."""
+    return _as_utf8(peers.user_name())
 
 
 def team_name() -> str:

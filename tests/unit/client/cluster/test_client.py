@@ -4,6 +4,7 @@ from gpuloom import connect, errors
 from gpuloom._cluster.discovery import find_cluster, occupy
 from gpuloom._cluster.scheduler import Scheduler, user_name
 from gpuloom.v1 import common_pb2, scheduler_pb2
+from gpuloom_rpc import peers
 from gpuloom_scheduler import service as scheduler
 from tests.support.clusters import eventually
 from tests.support.databases import fresh_database
@@ -48,6 +49,12 @@ def test_a_job_holds_its_share_until_it_is_released(client):
     assert client.job(second.id).state == "running"
     assert [job.id for job in client.jobs()] == [second.id]
     assert [job.id for job in client.jobs(include_ended=True)] == [first.id, second.id]
+
+
+def test_the_default_owner_is_the_account_whatever_the_environment_says(client, monkeypatch):
+    for variable in ("USER", "LOGNAME"):
+        monkeypatch.setenv(variable, "someone-else")
+    assert client.submit(cpu=1).owner == peers.user_name() != "someone-else"
 
 
 def test_a_request_id_names_one_job(client):

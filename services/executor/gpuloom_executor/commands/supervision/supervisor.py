@@ -10,13 +10,13 @@ from contextlib import suppress
 from gpuloom_executor.commands.supervision import records
 from gpuloom_executor.commands.supervision.launch import MAX_PROCESS_IDS, Launch
 from gpuloom_executor.commands.supervision.lifeline import Lifeline
-from gpuloom_executor.commands.supervision.output import Output
 from gpuloom_executor.commands.supervision.spawn import Child
 from gpuloom_supervisor import processes
 from gpuloom_supervisor.channel import Channel
 from gpuloom_supervisor.job import SIGNALLED, End
 from gpuloom_supervisor.memory import own_peak_kib
 from gpuloom_supervisor.monitor import LINGER_S, Events, Monitor, Started
+from gpuloom_supervisor.output import Output
 
 #: These signals are blocked from the start, and make a supervisor stop its job.
 TERMINATING = frozenset({signal.SIGTERM, signal.SIGINT, signal.SIGHUP})

@@ -5,11 +5,16 @@ A command that had the log itself would empty it with `echo > /dev/stderr`, whic
 
 import os
 import select
+import subprocess
 import threading
 from contextlib import suppress
 
+from gpuloom_supervisor import processes
+
 #: One read of this size empties the pipe.
 _MOST_BYTES = 1 << 20
+#: Waits in the background for its input to end, and then copies the pipe whose descriptor is the argument.
+_STANDBY = 'exec 3<&0 4</proc/self/fd/"$1"; { read -r _ <&3; exec cat <&4; } &'
 
 
 class Output:
@@ -28,6 +33,22 @@ class Output:
     def start(self) -> None:
         """Start copying. Call it after the last fork."""
         threading.Thread(target=self._follow, daemon=True).start()
+
+    def outlast_this_process(self) -> None:
+        """Have `cat` take over the copying if this process dies, so that SIGPIPE does not end the job."""
+        tether, _held_until_exit = os.pipe()
+        command = ["/bin/sh", "-c", _STANDBY, "gpuloom-log", str(self._reader)]
+        with processes.not_adopting():  # or it would count as one of the job's processes
+            subprocess.run(
+                command,
+                stdin=tether,
+                stdout=self._log,
+                stderr=subprocess.DEVNULL,
+                pass_fds=[self._reader],
+                cwd="/",
+                check=False,
+            )
+        os.close(tether)
 
     def flush(self, then: bytes = b"") -> None:
         """Copy what the job has written so far, and add `then` to the log."""
