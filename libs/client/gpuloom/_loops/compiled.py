@@ -17,10 +17,11 @@ from gpuloom._loops.places import MISSING, Place, Reader, Roots
 from gpuloom._loops.resuming import Point
 from gpuloom._loops.state import State
 from gpuloom._loops.translation.builder import BROKE, COUNT_WORD, FINISHED, MISMATCH, POLL_WORD, RETURNED
+from gpuloom._loops.translation.paths import Variable
 from gpuloom._loops.translation.syntax.activations import Activation
 from gpuloom._loops.translation.syntax.loops import Translator, translated
 from gpuloom._loops.translation.syntax.statements import RESULT
-from gpuloom._loops.translation.variables import Observations, Variable
+from gpuloom._loops.translation.variables import Observations
 from gpuloom._runtime.context import context
 from gpuloom_compiler import unpatched as np
 from gpuloom_compiler.cpu.effort import Effort

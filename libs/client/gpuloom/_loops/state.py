@@ -10,7 +10,7 @@ from gpuloom._loops import kinds
 from gpuloom._loops.kinds import PARTS
 from gpuloom._loops.places import MISSING, Fixed, Reader
 from gpuloom._loops.translation.builder import OBJECTS_WORD
-from gpuloom._loops.translation.variables import Variable
+from gpuloom._loops.translation.paths import Variable
 from gpuloom_compiler import unpatched as np
 
 _FORMATS = {

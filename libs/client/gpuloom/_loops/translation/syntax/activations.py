@@ -11,8 +11,8 @@ from types import CellType, CodeType, FunctionType
 from gpuloom._loops import places
 from gpuloom._loops.places import Place
 from gpuloom._loops.resuming import Point, Step
+from gpuloom._loops.translation.paths import Path
 from gpuloom._loops.translation.values import Value
-from gpuloom._loops.translation.variables import Path
 
 
 def hidden_name(name: str, comprehension: ast.expr) -> str:

@@ -17,10 +17,10 @@ from gpuloom._loops.resuming import Step
 from gpuloom._loops.translation import library, values
 from gpuloom._loops.translation import nodes as n
 from gpuloom._loops.translation.numbers import scalars
+from gpuloom._loops.translation.paths import Variable
 from gpuloom._loops.translation.syntax.activations import hidden_name
 from gpuloom._loops.translation.syntax.statements import Statements
 from gpuloom._loops.translation.values import Display, ListValue, Scalars, Value
-from gpuloom._loops.translation.variables import Variable
 from gpuloom_compiler.ir import build
 from gpuloom_compiler.ir.nodes import Node
 from gpuloom_compiler.ir.ops import Op

@@ -25,6 +25,7 @@ from gpuloom._loops.translation import nodes as n
 from gpuloom._loops.translation.builder import Builder
 from gpuloom._loops.translation.ndarrays import arrays
 from gpuloom._loops.translation.numbers import integers, scalars
+from gpuloom._loops.translation.paths import Path, met
 from gpuloom._loops.translation.syntax.activations import Activation
 from gpuloom._loops.translation.values import (
     Display,
@@ -36,7 +37,7 @@ from gpuloom._loops.translation.values import (
     Value,
     is_array,
 )
-from gpuloom._loops.translation.variables import Observations, Path, Variables, met
+from gpuloom._loops.translation.variables import Observations, Variables
 from gpuloom_compiler import unpatched as np
 from gpuloom_compiler.ir import build
 from gpuloom_compiler.ir.nodes import Node

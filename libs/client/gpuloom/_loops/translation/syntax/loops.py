@@ -13,13 +13,14 @@ from gpuloom._loops.resuming import Step, body_of
 from gpuloom._loops.translation import nodes as n
 from gpuloom._loops.translation import values
 from gpuloom._loops.translation.builder import BROKE, COUNT_WORD, FINISHED, POLL_WORD, RAISED, STATE
+from gpuloom._loops.translation.paths import InCells, Path, met
 from gpuloom._loops.translation.syntax import iteration
 from gpuloom._loops.translation.syntax.activations import Activation, Loop
 from gpuloom._loops.translation.syntax.comprehensions import Comprehensions
 from gpuloom._loops.translation.syntax.expressions import Facts
 from gpuloom._loops.translation.syntax.iteration import Source
 from gpuloom._loops.translation.values import Value
-from gpuloom._loops.translation.variables import InCells, Observations, Path, met
+from gpuloom._loops.translation.variables import Observations
 from gpuloom_compiler.ir.nodes import Node
 from gpuloom_compiler.ir.sequential import statements as s
 from gpuloom_compiler.ir.types import Scalar

@@ -15,11 +15,11 @@ from gpuloom._loops.translation import hash_tables, indexing, library, values
 from gpuloom._loops.translation import nodes as n
 from gpuloom._loops.translation.builder import RETURNED
 from gpuloom._loops.translation.indexing import Effect
+from gpuloom._loops.translation.paths import met
 from gpuloom._loops.translation.syntax.activations import Activation
 from gpuloom._loops.translation.syntax.calls import Calls
 from gpuloom._loops.translation.syntax.expressions import Facts
 from gpuloom._loops.translation.values import Display, ListValue, Scalars, Value, View
-from gpuloom._loops.translation.variables import met
 from gpuloom_compiler.ir.sequential import statements as s
 
 #: The key of the variable that holds what the loop's own function returns.
