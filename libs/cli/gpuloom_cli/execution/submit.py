@@ -58,7 +58,7 @@ def _submit(client: Client, options: Namespace) -> int:
     elif job.replicas > 1:
         with suppress(GpuloomError):  # the job is accepted, whatever becomes of this advice
             if (nodes := _nodes_for(job.owner, options)) < job.replicas:
-                say(f"only {counted(nodes, 'node')} can run this job, so its {job.replicas:,} replicas share")
+                say(f"only {counted(nodes, 'node')} can run this job, so its replicas will share nodes")
     return 0
 
 

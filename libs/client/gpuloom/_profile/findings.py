@@ -316,9 +316,9 @@ def _lazy_work(facts: Facts, rest_s: float) -> Iterator[Finding]:
 
 
 _NEVER_TRIED = (
-    "The interpreter ran this loop. None is compiled whose runs are brief, that runs over anything but a "
-    "range, list, tuple, array, text or bytes, or that has an `else`, `try`, `lambda` or `yield`, or builds "
-    "a dictionary or a set."
+    "The interpreter ran this loop. A loop is not compiled if its runs are brief, or if it runs over "
+    "anything but a range, list, tuple, array, text or bytes. Nor is one that has an `else`, `try`, "
+    "`lambda` or `yield`, or that builds a dictionary or a set."
 )
 
 
