@@ -149,3 +149,8 @@ def test_written_text_stays_one_cell_and_is_no_formula(text):
     _, (name, value) = csv.reader(io.StringIO(file.getvalue(), newline=""))
     assert not name.startswith(tuple("=+-@\t\r")) and value == "-1"
     assert name.endswith(text.replace("\r\n", "\n").replace("\r", "\n"))
+
+
+def test_control_characters_are_spelt_out():
+    write_table(file := io.StringIO(), ["na\x07me"], [["é\x1b[2J\x9b\u202e\ud800"]])
+    assert file.getvalue() == "na\\x07me\né\\x1b[2J\\x9b\\u202e\\ud800\n"
