@@ -14,6 +14,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+#: The room that CuPy's cache must have, which is enough for a few kernels.
+_CUPY_KERNEL_BYTES = 1 << 18
+
 
 class NvrtcError(Exception):
     """NVRTC is missing, or it refused the source."""
@@ -96,11 +99,31 @@ def _preload(major: int) -> None:
             return
 
 
+def bypass_unusable_cupy_cache() -> None:
+    """Have CuPy keep its kernels in memory if its cache cannot be written. Call this before importing it.
+
+    Otherwise CuPy fails on import if it cannot make the folder, and at each new kernel if it cannot write.
+    """
+    import tempfile
+
+    if "cupy" in sys.modules:
+        return
+    folder = os.environ.get("CUPY_CACHE_DIR", os.path.expanduser("~/.cupy/kernel_cache"))
+    try:
+        os.makedirs(folder, exist_ok=True)
+        with tempfile.TemporaryFile(dir=folder) as file:
+            file.write(bytes(_CUPY_KERNEL_BYTES))
+    except OSError:
+        # CuPy still wants a folder that exists, and nobody can plant code in /proc.
+        os.environ.update(CUPY_CACHE_IN_MEMORY="1", CUPY_CACHE_DIR="/proc")
+
+
 @cache
 def _library() -> Any:
     """Load an NVRTC binding. CuPy's is preferred, so that its kernels and ours share a compiler."""
     try:
         if importlib.util.find_spec("cupy") is not None:
+            bypass_unusable_cupy_cache()
             from cupy.cuda import driver
             from cupy.cuda import nvrtc as library
 
