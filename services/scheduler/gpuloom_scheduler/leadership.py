@@ -1,5 +1,6 @@
 """Serves the ledger while this process holds the leader lease, and stands by otherwise."""
 
+import gc
 import logging
 import time
 from collections.abc import Callable
@@ -57,6 +58,8 @@ class Leadership:
         if self._lease and self._lease.is_lost:
             log.warning("the ledger was changed without this scheduler's knowing, so it has stopped serving")
             self._lease = self._serving = None
+            gc.unfreeze()  # the old scheduler's parts refer to each other, so only the collector frees them
+            gc.collect()
         if self._serving or time.monotonic() < self._rest_until:
             return
         try:

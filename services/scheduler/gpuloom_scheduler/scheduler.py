@@ -58,8 +58,8 @@ DEFAULT_LEASE_TTL_S = 30.0
 _MOST_ALLOCATIONS = 8192
 #: Old jobs are deleted this many in a commit, and in this many commits for each call.
 _FORGOTTEN_AT_ONCE, _FORGETTING_COMMITS = 500, 20
-#: A sweep or a submission takes up to this many steps of building the queue.
-_BUILD_STEPS = 40
+#: The most steps of building the queue that a sweep takes, and that a submission waits for.
+_SWEEP_STEPS, _SUBMISSION_STEPS = 100, 20
 #: Locks are not fair, so long work pauses for this long between its steps to let a waiting thread in.
 _PAUSE_S = 0.001
 
@@ -396,7 +396,7 @@ class Scheduler:
             self._registry.drop_silent()
             self._health.keep_only(self._ledger.nodes)
         if self._ledger.queued:
-            self._build_queue()
+            self._build_queue(_SWEEP_STEPS)
         with self._lock:
             self._start_queued(thorough=True)
 
@@ -431,9 +431,9 @@ class Scheduler:
         if any(spec.kind == "gpu" for spec, _ in list(self._ledger.devices)):
             load_solver()
 
-    def _build_queue(self) -> None:
+    def _build_queue(self, most_steps: int) -> None:
         """Take some steps of building the queue, which a change of nodes or limits makes necessary."""
-        for step in range(_BUILD_STEPS):
+        for step in range(most_steps):
             if self._dispatcher.is_built:
                 return
             if step:
@@ -442,7 +442,7 @@ class Scheduler:
                 self._dispatcher.build_step()
 
     def _submit_together(self, batch: list[Submission]) -> list[Job | GpuloomError]:
-        self._build_queue()
+        self._build_queue(_SUBMISSION_STEPS)
         with self._lock:
             self._start_queued()
             outcomes = self._dispatcher.submit(batch)

@@ -20,6 +20,7 @@ from gpuloom_scheduler.api.gauges import gauges
 from gpuloom_scheduler.api.servicer import SchedulerServicer
 from gpuloom_scheduler.leadership import Leadership
 from gpuloom_scheduler.ledger.clock import AwakeClock
+from gpuloom_scheduler.ledger.gc_pause import short_collections
 from gpuloom_scheduler.ledger.journal import Journal
 from gpuloom_scheduler.queue.dispatcher import load_compiled_placer
 from gpuloom_scheduler.queue.limits import Limits
@@ -69,6 +70,7 @@ def start(
     if trainer:
         check_address(trainer, "the trainer's address")
     with ExitStack() as cleanup:
+        cleanup.enter_context(short_collections())
         client = PredictorClient(predictor) if predictor else None
         if client:
             cleanup.callback(client.close)

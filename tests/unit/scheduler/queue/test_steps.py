@@ -1,12 +1,15 @@
 """Work on many jobs is done in steps, between which other callers have the lock."""
 
+import gc
 import random
+import weakref
 
 import pytest
 
 from gpuloom_scheduler import scheduler as scheduler_module
 from gpuloom_scheduler.batch import arrays, control, rounds
 from gpuloom_scheduler.ledger.arrays import ArraySpec
+from gpuloom_scheduler.ledger.gc_pause import short_collections
 from gpuloom_scheduler.ledger.requests import JobRequest
 from gpuloom_scheduler.queue import dispatcher
 from tests.unit.scheduler.clusters import SLOW_CPU, Clock, Lab, node, scheduler, states, with_quotas
@@ -16,7 +19,8 @@ def take_small_steps(patch):
     """Make a step two jobs, and let a call take one step."""
     for module in (arrays, control, dispatcher):
         patch.setattr(module, "JOBS_PER_STEP", 2)
-    patch.setattr(scheduler_module, "_BUILD_STEPS", 1)
+    for name in ("_SWEEP_STEPS", "_SUBMISSION_STEPS"):
+        patch.setattr(scheduler_module, name, 1)
     patch.setattr(rounds, "_LONGEST_RUN_S", -1)
 
 
@@ -65,6 +69,19 @@ def test_calls_are_answered_between_the_steps_and_nobody_jumps_the_line(monkeypa
         *("running", "cancelled", "running", "queued", "queued")
     ]
     assert len(cluster._dispatcher.queue) == 8
+
+
+def test_the_collector_skips_a_long_lived_queue_which_is_freed_all_the_same():
+    cluster = scheduler(node("a", 1))
+    jobs = [cluster.submit(JobRequest(gpu=1, time_limit_s=60)) for _ in range(3)]
+    assert cluster.explain(jobs[1].id)[0].estimated_start_at == 60
+    lanes = weakref.ref(cluster._dispatcher.queue._state.lanes)
+    with short_collections(longest_s=-1):
+        gc.collect()
+        assert not any(each is lanes() for each in gc.get_objects())
+        cluster.register("e", node("b", 1, SLOW_CPU))
+        assert lanes() is None
+    assert gc.get_freeze_count() == 0
 
 
 @pytest.mark.parametrize(("force", "restart"), [(False, False), (True, False), (False, True)])
