@@ -42,7 +42,7 @@ class Rows:
     """What one commit changes."""
 
     new_jobs: Sequence[Row]
-    #: Each has the job's `id`, and the columns to set.
+    #: Each has the job's id as `job_id`, and the columns to set. Setting `id` would rewrite two indexes.
     changed_jobs: Sequence[Row]
     new_commands: Sequence[Row]
     #: The jobs whose commands lose their environments.
@@ -55,7 +55,7 @@ class Rows:
 def write(lease: LeaderLease, rows: Rows) -> None:
     steps = (
         (jobs.insert(), rows.new_jobs),
-        (_UPDATE, [{**row, "job_id": row["id"]} for row in rows.changed_jobs]),
+        (_UPDATE, rows.changed_jobs),
         (commands.insert(), rows.new_commands),
         (_FORGET_ENVIRONMENT, [{"of": job_id} for job_id in rows.ended_commands]),
         (UPDATE_ALLOCATION, rows.ended_allocations),

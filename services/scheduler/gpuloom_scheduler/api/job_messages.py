@@ -1,5 +1,11 @@
 """The protobuf messages about jobs, commands and allocations, to and from plain Python."""
 
+from itertools import compress
+from operator import attrgetter
+from typing import Any
+
+from google.protobuf.timestamp_pb2 import Timestamp
+
 from gpuloom.v1 import batch_pb2, common_pb2
 from gpuloom.v1 import scheduler_pb2 as pb
 from gpuloom_perf.workloads.features import KernelFeatures
@@ -19,9 +25,10 @@ from gpuloom_scheduler.views import JobView
 #: The fields that a request and its message hold alike, and those that are tuples here and lists there.
 _PLAIN = (
     *("request_id", "owner", "team", "name", "priority", "gpu", "gpu_memory_mib", "cpu", "memory_mib"),
-    *("ttl_s", "time_limit_s", "retries", "preemptible", "spread", "attended"),
+    *("ttl_s", "time_limit_s", "retries", "preemptible", "spread", "attended", "replicas"),
 )
 _LISTS = ("allowed_nodes", "allowed_models", "after", "allowed_gpus")
+_plain_values, _list_values = attrgetter(*_PLAIN), attrgetter(*_LISTS)
 _STATES = {state: pb.JobState.Value(f"JOB_STATE_{state.name}") for state in JobState}
 _OUTCOMES = {outcome: batch_pb2.Outcome.Value(f"OUTCOME_{outcome.name}") for outcome in Outcome}
 _REPORTED = {
@@ -32,24 +39,30 @@ _LONGEST_AGE_S = 1e9
 
 
 def read_request(message: pb.JobRequest) -> JobRequest:
-    fields = {name: getattr(message, name) for name in _PLAIN}
-    fields |= {name: tuple(getattr(message, name)) for name in _LISTS}
-    ranges = tuple((each.first, each.last, each.step or 1) for each in message.array.ranges)
-    return JobRequest(
-        **fields,
-        replicas=message.replicas or 1,
-        kernels=tuple(from_message(kernel, KernelFeatures) for kernel in message.kernels),
-        array=ArraySpec(ranges, message.array.max_running) if message.HasField("array") else None,
-        forecast=_read_forecast(message.forecast) if message.HasField("forecast") else None,
-    )
+    fields: dict[str, Any] = {}
+    for field, value in message.ListFields():  # only those that are set, which are few
+        if (name := field.name) in _PLAIN:
+            fields[name] = value
+        elif name in _LISTS:
+            fields[name] = tuple(value)
+        elif name == "kernels":
+            fields[name] = tuple(from_message(kernel, KernelFeatures) for kernel in value)
+        elif name == "array":
+            ranges = tuple((each.first, each.last, each.step or 1) for each in value.ranges)
+            fields[name] = ArraySpec(ranges, value.max_running)
+        elif name == "forecast":
+            fields[name] = _read_forecast(value)
+    return JobRequest(**fields)
 
 
-def write_request(request: JobRequest) -> pb.JobRequest:
-    message = pb.JobRequest(
-        **{name: getattr(request, name) for name in (*_PLAIN, *_LISTS)},
-        replicas=request.replicas,
-        kernels=[to_message(kernel, common_pb2.KernelFeatures) for kernel in request.kernels],
-    )
+def _fill_request(message: pb.JobRequest, request: JobRequest) -> None:
+    values = _plain_values(request)
+    for name, value in compress(zip(_PLAIN, values, strict=True), values):
+        setattr(message, name, value)
+    for name in compress(_LISTS, _list_values(request)):
+        getattr(message, name).extend(getattr(request, name))
+    if request.kernels:
+        message.kernels.extend(to_message(kernel, common_pb2.KernelFeatures) for kernel in request.kernels)
     if forecast := request.forecast:
         message.forecast.title, message.forecast.peak_memory_mib = forecast.title, forecast.peak_memory_mib
         message.forecast.costs.extend(to_message(cost, pb.WorkCost) for cost in forecast.costs)
@@ -57,7 +70,6 @@ def write_request(request: JobRequest) -> pb.JobRequest:
         message.array.max_running = request.array.max_running
         for first, last, step in request.array.ranges:
             message.array.ranges.add(first=first, last=last, step=step)
-    return message
 
 
 def read_command(message: batch_pb2.Command) -> Command:
@@ -93,34 +105,37 @@ def read_report(message: batch_pb2.AllocationReport) -> Report:
 
 
 def write_job(job: Job) -> pb.Job:
-    has_ended = job.ended_at is not None
-    return pb.Job(
-        id=job.id,
-        request=write_request(job.request),
-        state=_STATES[job.state],
-        placements=[pb.Placement(node=p.node, gpus=p.gpus) for p in job.placements],
-        reason=job.reason,
-        is_lease=job.is_lease,
-        submit_time=timestamp(job.submitted_at),
-        start_time=timestamp(job.started_at),
-        end_time=timestamp(job.ended_at),
-        policy_version=job.decision.policy_version if job.decision else 0,
-        outcome=_OUTCOMES[job.outcome] if has_ended and job.outcome else batch_pb2.OUTCOME_UNSPECIFIED,
-        exit_status=job.exit_status if has_ended else None,
-        peak_memory_mib=job.peak_memory_mib,
-        attempts=job.attempt,
-        has_command=job.has_command,
-        array=_write_progress(job) if job.is_array else None,
-        array_id=job.request.array_id,
-        array_index=job.array_index,
-    )
+    """Set only the fields that the job has, and in place, since a listing writes very many."""
+    message = pb.Job(id=job.id, state=_STATES[job.state], reason=job.reason, attempts=job.attempt)
+    _fill_request(message.request, job.request)
+    message.is_lease, message.has_command = job.is_lease, job.has_command
+    _fill_time(message.submit_time, job.submitted_at)
+    for each in job.placements:
+        message.placements.add(node=each.node, gpus=each.gpus)
+    if job.started_at is not None:
+        _fill_time(message.start_time, job.started_at)
+    if job.decision:
+        message.policy_version = job.decision.policy_version
+    if job.ended_at is not None:
+        _fill_time(message.end_time, job.ended_at)
+        if job.outcome:
+            message.outcome = _OUTCOMES[job.outcome]
+        if job.exit_status is not None:
+            message.exit_status = job.exit_status
+    if job.peak_memory_mib is not None:
+        message.peak_memory_mib = job.peak_memory_mib
+    if job.is_array:
+        message.array.CopyFrom(_write_progress(job))
+    if (index := job.array_index) is not None:
+        message.array_id, message.array_index = job.request.array_id, index
+    return message
 
 
 def write_view(view: JobView) -> pb.Job:
     message = write_job(view.job)
     message.place_in_line, message.idle_s = view.place_in_line, view.idle_s
-    if start_time := timestamp(view.estimated_start_at):
-        message.estimated_start_time.CopyFrom(start_time)
+    if view.estimated_start_at is not None:
+        _fill_time(message.estimated_start_time, view.estimated_start_at)
     return message
 
 
@@ -166,6 +181,10 @@ def write_assignment(assignment: Assignment, limits: Limits) -> batch_pb2.Assign
         grace_s=limits.grace_s,
         lost_after_s=limits.lost_after_s,
     )
+
+
+def _fill_time(message: Timestamp, unix_s: float) -> None:
+    message.seconds, message.nanos = int(unix_s), int(unix_s % 1 * 1e9)
 
 
 def _read_forecast(message: pb.WorkForecast) -> WorkForecast:

@@ -3,6 +3,7 @@
 import json
 from dataclasses import asdict, fields
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any
 
 from gpuloom_perf.workloads.features import KernelFeatures
@@ -16,7 +17,14 @@ from gpuloom_scheduler.ledger.requests import Command, JobRequest
 from gpuloom_store.ledger import JobRow, Row, Rows
 
 #: Every field but `request_id`, which has its own column, so that identical requests have identical JSON.
-_REQUEST_FIELDS = [field.name for field in fields(JobRequest)[1:]]
+_REQUEST_DEFAULTS: dict[str, Any] = {field.name: field.default for field in fields(JobRequest)[1:]}
+_request_values = attrgetter(*_REQUEST_DEFAULTS)
+#: Other readers of the row need these. Any other field is left out while it has its default.
+_ALWAYS_STORED = frozenset(
+    {"team", "priority", "replicas", "allowed_models", "kernels"}
+    | {"gpu", "gpu_memory_mib", "cpu", "memory_mib"}
+)
+_REQUEST_TUPLES = [name for name, default in _REQUEST_DEFAULTS.items() if default == ()]
 _STATES = {state.value: state for state in JobState}
 _LONGEST_CACHED_CHARS = 2000
 
@@ -24,7 +32,7 @@ _LONGEST_CACHED_CHARS = 2000
 def to_rows(change: Change) -> Rows:
     return Rows(
         new_jobs=[_fixed_columns(job) | _changing_columns(job) for job in change.new],
-        changed_jobs=[_changing_columns(job) for job in change.changed],
+        changed_jobs=[{"job_id": job.id} | _changing_columns(job) for job in change.changed],
         new_commands=[_command_columns(job_id, command) for job_id, command in change.commands.items()],
         ended_commands=[
             job.id
@@ -79,6 +87,7 @@ def _columns(record: Any) -> dict[str, Any]:
 def _fixed_columns(job: Job) -> dict[str, Any]:
     return {
         "sequence": job.sequence,
+        "id": job.id,
         "owner": job.request.owner,
         "team": job.request.team,
         "name": job.request.name,
@@ -90,13 +99,8 @@ def _fixed_columns(job: Job) -> dict[str, Any]:
 
 
 def _changing_columns(job: Job) -> dict[str, Any]:
-    request = {name: getattr(job.request, name) for name in _REQUEST_FIELDS}
-    request["kernels"] = [asdict(kernel) for kernel in job.request.kernels]
-    request["forecast"] = job.request.forecast and asdict(job.request.forecast)
-    request["array"] = job.request.array and _columns(job.request.array)
     return {
-        "id": job.id,
-        "request": request,
+        "request": _request_columns(job.request),
         "state": job.state.value,
         "reason": job.reason,
         "placements": list(map(_columns, job.placements)),
@@ -109,6 +113,21 @@ def _changing_columns(job: Job) -> dict[str, Any]:
         "peak_memory_mib": job.peak_memory_mib,
         "progress": None if job.progress is NO_PROGRESS else _progress_columns(job.progress),
     }
+
+
+def _request_columns(request: JobRequest) -> dict[str, Any]:
+    stored = {
+        name: value
+        for (name, default), value in zip(_REQUEST_DEFAULTS.items(), _request_values(request), strict=True)
+        if name in _ALWAYS_STORED or value != default
+    }
+    if request.kernels:
+        stored["kernels"] = [asdict(kernel) for kernel in request.kernels]
+    if request.forecast:
+        stored["forecast"] = asdict(request.forecast)
+    if request.array:
+        stored["array"] = _columns(request.array)
+    return stored
 
 
 def _progress_columns(progress: Progress) -> dict[str, Any]:
@@ -159,17 +178,18 @@ def _progress(stored: dict[str, Any]) -> Progress:
 
 
 def _request_fields(text: str) -> tuple[Any, ...]:
-    """Parse a stored request in the order of `_REQUEST_FIELDS`. A missing field takes its default."""
-    stored = json.loads(text)
-    array, forecast = stored.get("array"), stored.get("forecast")
-    nested: dict[str, Any] = {
-        "forecast": forecast
-        and WorkForecast(**forecast | {"costs": tuple(WorkCost(**cost) for cost in forecast["costs"])}),
-        "kernels": tuple(KernelFeatures(**kernel) for kernel in stored["kernels"]),
-        "array": array and ArraySpec(tuple(map(tuple, array["ranges"])), array["max_running"]),
-    }
-    request = JobRequest(**_with_tuples(stored) | nested)
-    return tuple(getattr(request, name) for name in _REQUEST_FIELDS)
+    """Parse a stored request in the order of `_REQUEST_DEFAULTS`. A missing field takes its default."""
+    stored = _REQUEST_DEFAULTS | json.loads(text)
+    for name in _REQUEST_TUPLES:
+        stored[name] = tuple(stored[name])
+    if kernels := stored["kernels"]:
+        stored["kernels"] = tuple(KernelFeatures(**kernel) for kernel in kernels)
+    if forecast := stored["forecast"]:
+        costs = tuple(WorkCost(**cost) for cost in forecast["costs"])
+        stored["forecast"] = WorkForecast(**forecast | {"costs": costs})
+    if array := stored["array"]:
+        stored["array"] = ArraySpec(tuple(map(tuple, array["ranges"])), array["max_running"])
+    return tuple(stored.values())
 
 
 def _with_tuples(stored: dict[str, Any]) -> dict[str, Any]:

@@ -5,6 +5,7 @@ Not thread-safe: `Scheduler` is its one writer.
 
 import logging
 import secrets
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -115,9 +116,9 @@ class Ledger:
 
     def page(self, after_sequence: int, limit: int, owner: str | None, array_id: str) -> list[Job]:
         """Return open jobs in order of submission: one owner's or everyone's, and one array's or all."""
-        jobs = self.open_tasks(array_id) if array_id else self._open.values()
-        later = (job for job in jobs if job.sequence > after_sequence and owner in (None, job.request.owner))
-        return list(islice(later, limit))
+        jobs = self.open_tasks(array_id) if array_id else list(self._open.values())
+        later = islice(jobs, bisect_right(jobs, after_sequence, key=lambda job: job.sequence), None)
+        return list(islice((job for job in later if owner in (None, job.request.owner)), limit))
 
     def made_by(self, requests: Iterable[JobRequest]) -> dict[tuple[str, str], Job]:
         """Return, by request key, the jobs that earlier tries of these requests made."""

@@ -63,6 +63,8 @@ def outlook(job: Job, ledger: Ledger, dispatcher: Dispatcher) -> tuple[int, floa
 
 def _next_to_start(job: Job, ledger: Ledger) -> Job:
     """Return the job itself, or for an array its first queued task."""
+    if not job.is_array:
+        return job
     return next((task for task in ledger.open_tasks(job.id) if task.is_in_line), job)
 
 
