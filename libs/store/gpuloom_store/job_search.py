@@ -1,7 +1,9 @@
 """Filters, sorts, counts and pages jobs in the database."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import sqlalchemy as sa
 
@@ -9,6 +11,8 @@ from gpuloom_store.database import Database
 from gpuloom_store.ledger import JOBS, JobRow
 from gpuloom_store.tables import jobs
 
+#: No character from here on has a case.
+_END_OF_CASES = 0x20000
 _c = jobs.c
 _OPEN, _ENDED = _c.ended_at.is_(None), sa.func.coalesce(_c.ended_at, -1) >= 0  # the second uses no index
 _STAGES = {
@@ -66,12 +70,34 @@ def _conditions(query: JobQuery, *, is_sqlite: bool) -> Iterator[sa.ColumnElemen
         yield _STAGES[query.stage]
     if query.owner:
         yield _c.owner == query.owner
-    if query.team:
+    if is_sqlite and not query.team.isascii():
+        yield _c.team.bool_op("GLOB")(_in_any_case(query.team))
+    elif query.team:
         yield sa.func.lower(_c.team) == sa.func.lower(query.team)
     text = _c.id + " " + sa.func.coalesce(_c.name, "") + " " + _c.owner + " " + _c.team
     for word in sorted(set(query.text.split()), key=len, reverse=True):  # the longest rejects the most
-        # SQLite's LIKE ignores case by itself, and more quickly than with lower().
-        yield text.contains(word, autoescape=True) if is_sqlite else text.icontains(word, autoescape=True)
+        if not is_sqlite:
+            yield text.icontains(word, autoescape=True)
+        elif word.isascii():  # LIKE ignores the case of ASCII by itself, and more quickly than with lower()
+            yield text.contains(word, autoescape=True)
+        else:
+            yield text.self_group().bool_op("GLOB")(f"*{_in_any_case(word)}*")
+
+
+def _in_any_case(text: str) -> str:
+    """Return a GLOB pattern for the text in any case. SQLite's LIKE and lower() know only ASCII's cases."""
+    spellings = (_cases().get(letter.casefold(), letter) for letter in text)
+    return "".join(f"[{each}]" if len(each) > 1 or each in "*?[" else each for each in spellings)
+
+
+@cache
+def _cases() -> dict[str, str]:
+    """Return, by folded form, the letters that have it. Some have three, as Greek's sigma does."""
+    letters: defaultdict[str, str] = defaultdict(str)
+    for letter in map(chr, range(_END_OF_CASES)):
+        if letter.lower() != letter.upper():
+            letters[letter.casefold()] += letter
+    return dict(letters)
 
 
 def _keys(order: str, now: float) -> list[sa.ColumnElement[str] | sa.ColumnElement[float]]:

@@ -1,8 +1,10 @@
 """Jobs as callers see them: the ledger's record, with what is only known by working it out now."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 
-from gpuloom_scheduler.ledger.jobs import Job
+from gpuloom_scheduler.ledger.jobs import Job, JobState
 from gpuloom_scheduler.ledger.ledger import Ledger
 from gpuloom_scheduler.nodes.idleness import FLAG_AFTER_S, Idleness
 from gpuloom_scheduler.queue.dispatcher import Dispatcher
@@ -25,13 +27,29 @@ class Views:
 
     def with_reason(self, job: Job, *, thorough: bool = False) -> Job:
         reason = why_waiting(job, self._ledger, self._dispatcher, thorough=thorough)
-        return job if reason is job.reason else replace(job, reason=reason)
+        return job if reason == job.reason else replace(job, reason=reason)
 
     def of(self, job: Job, *, thorough: bool = False) -> JobView:
         place, start_at = outlook(job, self._ledger, self._dispatcher)
         return JobView(self.with_reason(job, thorough=thorough), place, start_at, self.flagged_idle_s(job))
 
+    def queued(self, owner: str | None) -> Iterator[Job]:
+        """Yield the queued jobs, one owner's or everyone's, with the first in line first.
+
+        A queued array stands for its tasks, and a running array's tasks are left out. The jobs that have no
+        place in line come last, oldest first.
+        """
+        ledger, seen = self._ledger, set[str]()
+        for each in chain(self._dispatcher.line(), ledger.open_jobs()):
+            if owner is None or each.request.owner == owner:
+                job = ledger.open_job(each.request.array_id or each.id)
+                if job and job.state is JobState.QUEUED and job.id not in seen:
+                    seen.add(job.id)
+                    yield job
+
     def flagged_idle_s(self, job: Job) -> float:
+        if not job.holds_share:
+            return 0.0
         idle_s = self._idleness.idle_s(job)
         return (
             idle_s

@@ -50,6 +50,39 @@ def test_a_search_filters_sorts_counts_and_pages(database_url):
         found(text="\0")
 
 
+def test_a_search_on_sqlite_ignores_the_case_of_every_letter(tmp_path):
+    lab = Lab(journal=durable(f"sqlite:///{tmp_path}/db"))
+    names = "Été-ÜBER", "ete", "ΟΔΟΣ", "Обучение", "é[a]*?^%", "模型"
+    for name in names:
+        lab.submit(name=name, team="Équipe" * (name == "ete"))
+
+    def found(**fields):
+        return [names.index(view.job.request.name) for view in lab.cluster.search.find(JobQuery(**fields))[0]]
+
+    words = "éTÉ-über ADA", "οδος", "ОБУЧ", "É[A]*?^%", "型"
+    assert [found(text=word) for word in words] == [[0], [2], [3], [4], [5]]
+    assert not any(found(text=word) for word in ("é*", "é?", "é%", "[é]", "é]"))
+    assert found(team="éQUIPE") == [1] and not found(team="équip")
+
+
+def test_queued_jobs_that_are_sorted_by_state_are_in_order_of_the_line(database_url):
+    lab = Lab(gpus=1, journal=durable(database_url))
+    running = lab.submit(gpu=1, priority=9, array=ArraySpec(((0, 2, 1),)))
+    held_back, old = lab.submit(gpu=1, after=(running,)), lab.submit(gpu=1)
+    sweep = lab.submit(gpu=1, priority=1, array=ArraySpec(((0, 2, 1),)))
+    urgent = lab.cluster.submit(JobRequest(owner="bob", gpu=1, priority=2)).id
+
+    def line(only=None, **fields):
+        views, total = lab.cluster.search.find(JobQuery(stage="queued", order="state", **fields), only)
+        return [(view.job.id, view.place_in_line) for view in views], total
+
+    assert line() == ([(urgent, 3), (sweep, 4), (old, 7), (held_back, 0)], 4)
+    assert line(limit=1) == ([(urgent, 3)], 4)
+    assert line("ada", offset=1, limit=1) == ([(old, 7)], 3)
+    lab.cluster.cancel(urgent)
+    assert line(limit=1) == ([(sweep, 3)], 3)
+
+
 def test_readings_are_bounded_outlast_the_job_and_go_with_it(database_url):
     lab = Lab(gpus=1, journal=durable(database_url), limits=Limits(retention_s=1000))
     job = lab.submit(gpu=1, retries=1)

@@ -31,21 +31,32 @@ class Forecaster:
         self._made_s, self._remade = -math.inf, 0
 
     def of(self, entry: QueuedJob, now_s: float, rehearse: Rehearse) -> tuple[int, float | None]:
-        state, forecast, waiting = self._state, self._forecast, len(self._state.lanes.members)
-        if (serial := state.lanes.serial(entry)) is None:
+        if (serial := self._state.lanes.serial(entry)) is None:
             return 0, None
+        forecast = self._covering(serial, now_s, rehearse)
+        return forecast.of(entry, serial) if serial <= forecast.serials[-1] else (0, None)
+
+    def line(self, now_s: float, rehearse: Rehearse) -> Iterator[QueuedJob]:
+        """Return the jobs in the order of the places that `of` gives. Some may have left since."""
+        lanes = self._state.lanes
+        if not lanes.members:
+            return iter(())
+        forecast = self._covering(lanes.serial(next(reversed(lanes.members))) or 0, now_s, rehearse)
+        return map(forecast.entries.__getitem__, forecast.line)
+
+    def _covering(self, serial: int, now_s: float, rehearse: Rehearse) -> "_Forecast":
+        """Return a recent forecast. It has the job of this number, unless too many were made lately."""
+        state, forecast, waiting = self._state, self._forecast, len(self._state.lanes.members)
         reuse_s = 1 + _FORECAST_S_PER_JOB * waiting + _FORECAST_S_PER_RUN * len(state.running.runs)
         is_recent = 0 <= now_s - self._made_s < reuse_s
         if forecast and is_recent and (waiting > _ALWAYS_FRESH or not state.is_forecast_stale):
-            if serial <= forecast.serials[-1]:
-                return forecast.of(entry, serial)
-            if self._remade == _MOST_REMADE:
-                return 0, None
+            if serial <= forecast.serials[-1] or self._remade == _MOST_REMADE:
+                return forecast
             self._remade += 1
         else:
             self._made_s, self._remade = now_s, 0
         self._forecast, state.is_forecast_stale = _Forecast(state, now_s, rehearse), False
-        return self._forecast.of(entry, serial)
+        return self._forecast
 
 
 class _Forecast:
@@ -55,7 +66,9 @@ class _Forecast:
         ranks = state.rank(rows, now_s, (since_s, arrival))
         if state.reservation and state.reservation.is_firm:
             ranks.handicap[serials == lanes.serial(state.reservation.entry)] = -1
-        line, entries = ranks.order(), list(lanes.members)
+        #: The positions in `entries`, from the first in line to the last.
+        self.line = line = ranks.order()
+        self.entries = entries = list(lanes.members)
         self.serials, self._places = serials.copy(), np.zeros(len(rows), np.int64)
         self._places[line] = np.arange(1, len(line) + 1)
         self._starts: dict[QueuedJob, float] = {}

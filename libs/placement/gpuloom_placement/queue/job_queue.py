@@ -169,6 +169,10 @@ class JobQueue:
         """
         return self._forecaster.of(entry, now_s, lambda line: self._copy(line)._rehearse(now_s))
 
+    def line(self, now_s: float) -> Iterator[QueuedJob]:
+        """Return the jobs in order of the places that `forecast` gives, which may be as old as it says."""
+        return self._forecaster.line(now_s, lambda line: self._copy(line)._rehearse(now_s))
+
     def _copy(self, waiting: list[QueuedJob]) -> "JobQueue":
         """Return a queue in the same state, on a copy of the placer, in which only these jobs wait.
 

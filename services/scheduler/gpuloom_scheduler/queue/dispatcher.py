@@ -9,7 +9,7 @@ Not thread-safe: `Scheduler` is its one writer.
 
 import time
 from collections import deque
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -109,6 +109,11 @@ class Dispatcher:
         """Return the queue's entry for a job, if the job is in line and the queue is built."""
         _ = self.queue
         return self._waiting.get(job_id) if self.is_built else None
+
+    def line(self) -> Iterator[Job]:
+        """Yield the jobs that were in line a moment ago, in order, or none while the queue is being built."""
+        if self.is_built:
+            yield from (entry.job for entry in self.queue.line(self._ledger.wall()))
 
     def usage_milli(self, team: str) -> int:
         """Return the milli-GPU that count toward a team's quota."""

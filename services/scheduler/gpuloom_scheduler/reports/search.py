@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import islice
 
 from gpuloom_rpc.errors import CancelledError, InvalidArgumentError
 from gpuloom_scheduler.ledger.journal import Journal
@@ -14,6 +15,8 @@ from gpuloom_store.job_search import JobQuery
 _MOST_JOBS, _MOST_WORDS = 100, 8
 #: More searches wait, so that they never take the connections that commits need.
 _AT_ONCE = 2
+#: Queued jobs all have one state, so sorting them by it lists them as they stand in line.
+_THE_LINE = JobQuery(stage="queued", order="state")
 _ASK_IF_WANTED_S = 0.1
 
 
@@ -39,4 +42,6 @@ class JobSearch:
         finally:
             self._turns.release()
         with self._lock:
+            if jobs and replace(query, offset=0, limit=0) == _THE_LINE:
+                jobs = list(islice(self._views.queued(only_owner), query.offset, query.offset + len(jobs)))
             return [self._views.of(self._ledger.open_job(job.id) or job) for job in jobs], total

@@ -1,6 +1,5 @@
 """The cluster's page: every GPU's holders against its real use, and the running and waiting jobs."""
 
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -30,7 +29,9 @@ def cluster_page(viewer: Viewer, query: Query) -> dict[str, Any]:
     )
     survey = viewer.ask(viewer.stub.SurveyNodes, request)
     running, running_total = viewer.search(stage=pb.JOB_STAGE_RUNNING, descending=True, limit=_JOBS_SHOWN)
-    waiting, waiting_total = viewer.search(stage=pb.JOB_STAGE_QUEUED, limit=_JOBS_SHOWN)
+    waiting, waiting_total = viewer.search(
+        stage=pb.JOB_STAGE_QUEUED, order=pb.JOB_ORDER_STATE, limit=_JOBS_SHOWN
+    )
     return {
         "cluster": viewer.cluster(),
         "survey": survey,
@@ -41,7 +42,7 @@ def cluster_page(viewer: Viewer, query: Query) -> dict[str, Any]:
         "pager": Pager(page, _NODES_SHOWN, survey.total),
         "running": running,
         "running_total": running_total,
-        "waiting": sorted(waiting, key=lambda job: job.place_in_line or math.inf),
+        "waiting": waiting,
         "waiting_total": waiting_total,
     }
 
