@@ -198,7 +198,7 @@ class _CupyStream:
         try:
             with _on(self._ordinal), self._stream, cupy.cuda.using_allocator(self._pool.malloc):
                 yield cupy
-        except cupy.cuda.compiler.CompileException as error:
+        except (cupy.cuda.compiler.CompileException, OSError) as error:  # it may fail to write its cache
             raise Unsupported(f"CuPy cannot compile its own kernels: {error}") from None
 
     def view(self, address: int, length: int, dtype: np.dtype[Any], owner: object) -> Any:

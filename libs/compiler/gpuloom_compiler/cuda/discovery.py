@@ -41,6 +41,7 @@ def find_gpus() -> Found:
     if importlib.util.find_spec("cupy") is None:
         return Found(reason="CuPy is not installed; install gpuloom with its `cuda12` or `cuda13` extra")
     try:
+        nvrtc.bypass_unusable_cupy_cache()
         driver = importlib.import_module(_DRIVER)
         visible = driver.gpus()
         if visible and (reason := _unsuitable(driver.cupy_version(), driver.newest_cuda())):
