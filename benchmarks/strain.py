@@ -66,7 +66,7 @@ def _cluster(fill: Callable[[StoreJournal], None], nodes: int = _NODES) -> Itera
         (folder / "nodes.csv").write_text(
             f"name,gpu,model,cpu,memory_gib,count\nn,{_GPUS},A100,64,1024,{nodes}\n"
         )
-        (folder / "teams.csv").write_text(_TEAMS.format(10**6))
+        (folder / "teams.csv").write_text(_TEAMS.format(""))
         with closing(Candidate(f"sqlite:///{folder}/db")) as candidate:
             lease = candidate.try_acquire()
             assert lease

@@ -80,7 +80,10 @@ class Database:
         self.url = parsed.render_as_string(hide_password=False)
         try:
             with nullcontext() if self.file else needed("postgres", self.name):
-                self._engine = sa.create_engine(parsed, pool_pre_ping=not self.file, hide_parameters=True)
+                # SQLite drops a connection's page cache once another has written, so the last one is reused.
+                self._engine = sa.create_engine(
+                    parsed, pool_pre_ping=not self.file, pool_use_lifo=bool(self.file), hide_parameters=True
+                )
         except MissingExtraError:
             raise
         except (ImportError, sa.exc.ArgumentError) as error:

@@ -112,7 +112,7 @@ class Scheduler:
         self._control = JobControl(self._ledger, self._arrays, self._occupancy, lambda: self.follows_pods)
         self._rounds = Rounds(self._dependencies, self._arrays, self._dispatcher)
         self._start_queued = self._rounds.run
-        self._is_compiled = False
+        self._is_compiled = self._has_solver = False
         self.heartbeat_interval_s = min(2.0, executor_timeout_s / 5)
         self.refresh()
 
@@ -428,8 +428,9 @@ class Scheduler:
 
     def _load_solver(self) -> None:
         """Import the solver outside the lock, if the placer will need it."""
-        if any(spec.kind == "gpu" for spec, _ in list(self._ledger.devices)):
+        if not self._has_solver and any(spec.kind == "gpu" for spec, _ in list(self._ledger.devices)):
             load_solver()
+            self._has_solver = True
 
     def _build_queue(self, most_steps: int) -> None:
         """Take some steps of building the queue, which a change of nodes or limits makes necessary."""

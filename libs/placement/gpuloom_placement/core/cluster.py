@@ -1,6 +1,7 @@
 """Immutable descriptions of nodes, demands and placements. Shares are integers, in thousandths."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -73,6 +74,12 @@ class Demand:
 class Placement:
     node: str
     gpus: tuple[int, ...] = ()
+
+
+def tally(placements: Iterable[Placement]) -> Iterable[tuple[Placement, int]]:
+    """Return each distinct placement with its number of replicas. Most jobs have one, which is quick."""
+    every = tuple(placements)
+    return ((every[0], 1),) if len(every) == 1 else Counter(every).items()
 
 
 def to_milli(amount: float) -> int:

@@ -2,7 +2,6 @@
 
 import copy
 import importlib
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from types import ModuleType
@@ -12,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuloom_placement.core import fit, pricing, risk
-from gpuloom_placement.core.cluster import WHOLE, Demand, Node, Placement
+from gpuloom_placement.core.cluster import WHOLE, Demand, Node, Placement, tally
 from gpuloom_placement.core.free_capacity import FreeCapacity
 from gpuloom_placement.core.gpu_groups import GpuGroups
 from gpuloom_placement.core.hot_path import decisions, gfgd, records
@@ -248,7 +247,7 @@ class Placer:
 
     def _add(self, demand: Demand, placements: Iterable[Placement], sign: int) -> None:
         requests = self._request(demand, 1, False)[0]
-        for placement, count in Counter(placements).items():
+        for placement, count in tally(placements):
             self.core.reserve(self.state, requests, 0, *self.groups.locate(placement), sign * count)
 
     def _request(

@@ -1,12 +1,11 @@
 """The jobs that a queue holds, waiting and running, and the operator's rules for it."""
 
 import math
-from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from gpuloom_placement.core.cluster import Demand, Placement
+from gpuloom_placement.core.cluster import Demand, Placement, tally
 from gpuloom_placement.core.free_capacity import FreeNode
 from gpuloom_placement.core.placer import Profile
 
@@ -74,7 +73,7 @@ class Run:
         self.is_stopping = False
         #: By node, each set of GPUs that the job has and its number of replicas there.
         self.shares: dict[str, list[tuple[tuple[int, ...], int]]] = {}
-        for placement, count in Counter(self.placements).items():
+        for placement, count in tally(self.placements):
             self.shares.setdefault(placement.node, []).append((placement.gpus, count))
 
     def end_s(self, now_s: float) -> float:

@@ -172,7 +172,9 @@ class Selector:
         """Return the shortlisted and reserved rows that no cap bars, in order, and their levels."""
         state = self._state
         lanes, reservation = state.lanes, state.reservation
-        rows = np.union1d(self._shortlist, self._fresh) if self._fresh else self._shortlist
+        rows = self._shortlist
+        if self._fresh:  # for so few rows, a set is several times quicker than `np.union1d`
+            rows = np.array(sorted({*rows.tolist(), *self._fresh}), np.int64)
         self._fresh = []
         self._shortlist = rows = rows[lanes.in_use[rows]]
         rows = admission.uncapped(lanes, rows, state.reservation, now_s)
