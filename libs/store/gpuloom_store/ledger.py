@@ -31,6 +31,8 @@ UPDATE_ALLOCATION = allocations.update().where(
 )
 _FORGET_ENVIRONMENT = commands.update().where(commands.c.job_id == sa.bindparam("of")).values(environment=b"")
 _BY_ID = JOBS.where(jobs.c.id == sa.bindparam("job_id"))
+_BY_IDS = JOBS.where(jobs.c.id.in_(sa.bindparam("job_ids", expanding=True)))
+_IDS_PER_QUERY = 500
 _BY_REQUESTS = JOBS.where(
     jobs.c.owner.in_(sa.bindparam("owners", expanding=True)),
     jobs.c.request_id.in_(sa.bindparam("request_ids", expanding=True)),
@@ -130,6 +132,11 @@ def latest_job_records(database: Database, limit: int, *, finished: bool = False
 
 def job_by_id(database: Database, job_id: str) -> JobRow | None:
     return next(iter(_jobs(database, _BY_ID, job_id=job_id)), None)
+
+
+def jobs_by_id(database: Database, job_ids: Sequence[str]) -> Iterator[JobRow]:
+    for start in range(0, len(job_ids), _IDS_PER_QUERY):
+        yield from _jobs(database, _BY_IDS, job_ids=job_ids[start : start + _IDS_PER_QUERY])
 
 
 def jobs_by_request(database: Database, keys: Collection[tuple[str, str]]) -> Sequence[JobRow]:

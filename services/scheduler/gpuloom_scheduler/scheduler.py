@@ -277,10 +277,14 @@ class Scheduler:
             self._start_queued()
 
     def drain(self, name: str, *, force: bool = False) -> list[Job]:
-        with self._lock:
-            jobs = self._control.drain(name, force=force)
-            self._start_queued()
-            return jobs
+        stopped: dict[str, Job] = {}
+        while True:
+            with self._lock:
+                if not (step := self._control.drain(name, stopped, force=force)):
+                    self._start_queued()
+                    return list(stopped.values())
+            stopped |= {job.id: job for job in step}
+            time.sleep(_PAUSE_S)
 
     def nodes(self) -> list[NodeState]:
         with self._lock:
@@ -342,9 +346,10 @@ class Scheduler:
         self, executor_id: str, running_ids: Collection[str], stopping_ids: Collection[str]
     ) -> tuple[list[Assignment], list[StopOrder], threading.Event]:
         """Return what an executor has to start and stop, and an event that is set when that may change."""
+        ended = self._commands.read_ended(running_ids)
         with self._lock:
             name = self._registry.node_of(executor_id).node.name
-            assignments, stops = self._commands.orders(name, executor_id, running_ids, stopping_ids)
+            assignments, stops = self._commands.orders(name, executor_id, running_ids, stopping_ids, ended)
             return assignments, stops, self._commands.news_of(name)
 
     def wake_executors(self) -> None:
@@ -352,8 +357,9 @@ class Scheduler:
             self._commands.wake_all()
 
     def take_reports(self, reports: Sequence[Report]) -> list[StopOrder]:
+        ended = self._commands.read_ended(each.allocation_id for each in reports if not each.end)
         with self._lock:
-            stops = self._commands.take_reports(reports)
+            stops = self._commands.take_reports(reports, ended)
             self._start_queued()
             return stops
 

@@ -52,6 +52,9 @@ class MemoryJournal:
     def by_id(self, job_id: str) -> Job | None:
         return self._jobs.get(job_id)
 
+    def by_ids(self, job_ids):
+        return list(filter(None, map(self.by_id, job_ids)))
+
     def by_requests(self, keys: Collection[tuple[str, str]]) -> list[Job]:
         return [self._jobs[self._ids[key]] for key in keys if key in self._ids]
 

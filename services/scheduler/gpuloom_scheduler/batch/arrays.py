@@ -7,9 +7,10 @@ from dataclasses import replace
 
 from gpuloom_scheduler.ledger import tasks, transitions
 from gpuloom_scheduler.ledger.jobs import Job, JobState, Outcome
-from gpuloom_scheduler.ledger.ledger import JOBS_PER_STEP, MAX_OPEN_JOBS, Ledger
+from gpuloom_scheduler.ledger.ledger import MAX_OPEN_JOBS, Ledger
+from gpuloom_scheduler.ledger.steps import first_step, fit_in_a_step, jobs_per_step
 
-#: An array keeps as many tasks in the queue as it has running, within these bounds.
+#: An array keeps as many tasks in the queue as it has running, within these bounds and one step.
 _FEWEST_QUEUED, _MOST_QUEUED = 8, 128
 
 
@@ -33,7 +34,7 @@ class Arrays:
             else:
                 settled.append(array_id)
                 changes += self._with_next_tasks(array) if array else []
-            if len(changes) >= JOBS_PER_STEP:
+            if not fit_in_a_step(changes):
                 break
         self._ledger.commit(changes)
         for array_id in settled:
@@ -65,7 +66,7 @@ class Arrays:
         left = [task for task in every if force or task.progress.stopping_as is not Outcome.CANCELLED]
         return [
             transitions.stopped(task, Outcome.CANCELLED, array.reason, now, force=force)
-            for task in sorted(left, key=lambda task: task.holds_share)[:JOBS_PER_STEP]
+            for task in first_step(sorted(left, key=lambda task: task.holds_share))
         ]
 
     def _with_next_tasks(self, array: Job) -> list[Job]:
@@ -73,7 +74,7 @@ class Arrays:
         spec, progress = array.request.array, tasks.progress_of(array)
         if spec is None or array.is_held_back or array.state is JobState.STOPPING:
             return []
-        wanted = min(max(progress.running, _FEWEST_QUEUED), _MOST_QUEUED)
+        wanted = min(max(progress.running, _FEWEST_QUEUED), _MOST_QUEUED, jobs_per_step(array))
         count = wanted - progress.queued if progress.queued <= wanted // 2 else 0
         if spec.max_running:
             count = min(count, spec.max_running - progress.running - progress.queued)

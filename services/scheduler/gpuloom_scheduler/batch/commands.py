@@ -10,7 +10,7 @@ Not thread-safe: `Scheduler` is its one writer.
 """
 
 import threading
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from gpuloom_scheduler.batch.assignments import Assignment, allocation_id, allocation_key, assign
@@ -24,6 +24,9 @@ from gpuloom_scheduler.queue.dispatcher import Dispatcher
 
 #: One reply has at most this many assignments, and ends once their commands have this many bytes.
 _MOST_ASSIGNMENTS, _MOST_BYTES = 64, 2**21
+
+#: Jobs by id, with None for an id that names no job.
+EndedJobs = Mapping[str, Job | None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,11 +72,22 @@ class Commands:
         while self._news:
             self._news.popitem()[1].set()
 
+    def read_ended(self, allocation_ids: Iterable[str]) -> EndedJobs:
+        """Read these allocations' jobs that are not open. An ended job is final, so this needs no lock."""
+        job_ids = {allocation_key(text)[0] for text in allocation_ids}
+        ended: dict[str, Job | None] = {each: None for each in job_ids if not self._ledger.open_job(each)}
+        return ended | {job.id: job for job in self._journal.by_ids(list(filter(str.isprintable, ended)))}
+
     def orders(
-        self, node: str, executor_id: str, running_ids: Collection[str], stopping_ids: Collection[str]
+        self,
+        node: str,
+        executor_id: str,
+        running_ids: Collection[str],
+        stopping_ids: Collection[str],
+        ended: EndedJobs,
     ) -> tuple[list[Assignment], list[StopOrder]]:
         """Return what an executor has to start and to stop, given the allocations that it knows of."""
-        stops = list(filter(None, map(self._stop_order, running_ids)))
+        stops = self._stop_orders(running_ids, ended)
         known, assignments, size = {*running_ids, *stopping_ids}, list[Assignment](), 0
         for job in self._ledger.jobs_on(node):
             for key in self._heard_at.get(job.id, ()):
@@ -88,7 +102,7 @@ class Commands:
                     size += sum(map(len, command.arguments + command.environment))
         return assignments, stops
 
-    def take_reports(self, reports: Sequence[Report]) -> list[StopOrder]:
+    def take_reports(self, reports: Sequence[Report], ended: EndedJobs) -> list[StopOrder]:
         ends: dict[AllocationKey, Exit] = {}
         for report in reports:
             key = allocation_key(report.allocation_id)
@@ -100,7 +114,7 @@ class Commands:
                 )
                 ends |= {key: report.end} if report.end else {}
         self._record(ends.items())
-        return list(filter(None, (self._stop_order(each.allocation_id) for each in reports if not each.end)))
+        return self._stop_orders((each.allocation_id for each in reports if not each.end), ended)
 
     def silent(self) -> dict[AllocationKey, str]:
         """Return the allocations that are overdue, each with its node."""
@@ -136,11 +150,14 @@ class Commands:
     def _live(self, key: AllocationKey) -> Job | None:
         return self._ledger.open_job(key[0]) if key in self._heard_at.get(key[0], ()) else None
 
-    def _stop_order(self, text: str) -> StopOrder | None:
+    def _stop_orders(self, allocation_ids: Iterable[str], ended: EndedJobs) -> list[StopOrder]:
+        return list(filter(None, (self._stop_order(text, ended) for text in allocation_ids)))
+
+    def _stop_order(self, text: str, ended: EndedJobs) -> StopOrder | None:
         key = allocation_key(text)
         if job := self._live(key):
             return StopOrder(text, job.reason) if job.state is JobState.STOPPING else None
-        job = self._ledger.open_job(key[0]) or (self._journal.by_id(key[0]) if key[0].isprintable() else None)
+        job = ended[key[0]] if key[0] in ended else self._ledger.get(key[0])
         if job and job.attempt == key[1] and job.outcome is Outcome.CANCELLED and not job.exit_of(key[2]):
             return StopOrder(text, job.reason)  # it was cancelled with force, and will not run again
         return StopOrder(text, "the scheduler has given up on this run", at_once=True)

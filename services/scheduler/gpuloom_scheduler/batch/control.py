@@ -3,14 +3,15 @@
 The caller starts whatever then fits. Not thread-safe: `Scheduler` is its one writer.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
 
 from gpuloom_rpc.errors import FailedPreconditionError, GpuloomError
 from gpuloom_scheduler.batch.arrays import Arrays
 from gpuloom_scheduler.ledger import transitions
 from gpuloom_scheduler.ledger.jobs import Exit, Job, JobState, Outcome
-from gpuloom_scheduler.ledger.ledger import JOBS_PER_STEP, Ledger
+from gpuloom_scheduler.ledger.ledger import Ledger
+from gpuloom_scheduler.ledger.steps import first_step
 from gpuloom_scheduler.nodes.idleness import Idleness
 from gpuloom_scheduler.nodes.occupancy import Occupancy
 from gpuloom_scheduler.queue.limits import Limits
@@ -52,15 +53,16 @@ class JobControl:
             return self._arrays.cancel(job, _CANCELLED, force=force)
         return self._ledger.stop([job], Outcome.CANCELLED, _CANCELLED, force=force)[0]
 
-    def drain(self, name: str, *, force: bool) -> list[Job]:
+    def drain(self, name: str, done: Container[str], *, force: bool) -> list[Job]:
+        """Cordon a node, and stop one step's worth of its jobs that are not in `done`."""
         self._ledger.cordon(name, cordoned=True)
-        jobs = [job for job in self._ledger.jobs_on(name) if not self._is_live_pod(job)]
-        return self._ledger.stop(jobs, Outcome.CANCELLED, f"{name} was drained", force=force)
+        jobs = (job for job in self._ledger.jobs_on(name) if not (job.id in done or self._is_live_pod(job)))
+        return self._ledger.stop(first_step(jobs), Outcome.CANCELLED, f"{name} was drained", force=force)
 
     def cancel_idle(self, idleness: Idleness, limit_s: float) -> None:
         jobs = filter(None, map(self._ledger.open_job, sorted(idleness.job_ids())))
         stoppable = (job for job in jobs if job.state is JobState.RUNNING and not self._is_live_pod(job))
-        idle = [job for job in stoppable if idleness.idle_s(job) >= limit_s][:JOBS_PER_STEP]
+        idle = first_step(job for job in stoppable if idleness.idle_s(job) >= limit_s)
         self._ledger.stop(idle, Outcome.CANCELLED, f"its GPUs were idle for {limit_s:g} s")
 
     def set_priority(self, job_id: str, priority: int, limits: Limits, *, is_admin: bool) -> bool:
@@ -85,10 +87,9 @@ class JobControl:
         jobs = sorted(
             (job for job in jobs if job.request.priority != priority), key=lambda job: job.holds_share
         )
-        self._ledger.commit(
-            [replace(job, request=replace(job.request, priority=priority)) for job in jobs[:JOBS_PER_STEP]]
-        )
-        return len(jobs) > JOBS_PER_STEP
+        step = first_step(jobs)
+        self._ledger.commit([replace(job, request=replace(job.request, priority=priority)) for job in step])
+        return len(step) < len(jobs)
 
     def _endable(self, job_id: str) -> Job:
         if self._is_live_pod(job := self._ledger.get(job_id)):

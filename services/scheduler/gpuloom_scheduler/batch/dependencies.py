@@ -4,12 +4,12 @@ Not thread-safe: `Scheduler` is its one writer.
 """
 
 from dataclasses import replace
-from itertools import islice
 
 from gpuloom_rpc.errors import NotFoundError
 from gpuloom_scheduler.ledger import transitions
 from gpuloom_scheduler.ledger.jobs import Job, JobState, Outcome
-from gpuloom_scheduler.ledger.ledger import JOBS_PER_STEP, Ledger
+from gpuloom_scheduler.ledger.ledger import Ledger
+from gpuloom_scheduler.ledger.steps import first_step
 
 
 class Dependencies:
@@ -24,8 +24,8 @@ class Dependencies:
 
     def advance(self) -> None:
         """Settle some of the jobs that are due. Skipping a job makes its own dependants due."""
-        batch = list(islice(self.due, JOBS_PER_STEP))
-        jobs = (job for job in map(self._ledger.open_job, batch) if job and job.is_held_back)
+        jobs = first_step(map(self._ledger.get, self.due))
+        batch = [job.id for job in jobs]
         settled = list(filter(None, map(self._settle, jobs)))
         for job_id in batch:
             del self.due[job_id]
@@ -60,6 +60,8 @@ class Dependencies:
         if job.is_held_back:
             self.due[job.id] = None
         elif job.request.after:
+            self.due.pop(job.id, None)
             self._pending.pop(job.id, None)
         if job.ended_at is not None:
-            self.due.update(dict.fromkeys(sorted(self._dependants.pop(job.id, ()))))
+            dependants = map(self._ledger.open_job, sorted(self._dependants.pop(job.id, ())))
+            self.due.update({each.id: None for each in dependants if each and each.is_held_back})

@@ -4,7 +4,8 @@ Not thread-safe: `Scheduler` is its one writer.
 """
 
 from gpuloom_scheduler.ledger.jobs import Job, JobState, Outcome
-from gpuloom_scheduler.ledger.ledger import JOBS_PER_STEP, Ledger
+from gpuloom_scheduler.ledger.ledger import Ledger
+from gpuloom_scheduler.ledger.steps import first_step
 
 #: A supervisor counts from the start of the command, which comes a little after the start of the job.
 _SUPERVISORS_LEAD_S = 5.0
@@ -21,7 +22,7 @@ class TimeLimits:
     def enforce(self) -> None:
         now = self._ledger.wall()
         overdue = [self._ledger.get(job_id) for job_id, stop_at in self._stop_at.items() if stop_at <= now]
-        self._ledger.stop(overdue[:JOBS_PER_STEP], Outcome.TIMED_OUT, "it reached its time limit")
+        self._ledger.stop(first_step(overdue), Outcome.TIMED_OUT, "it reached its time limit")
 
     def _job_changed(self, job: Job) -> None:
         if limit_s := job.request.time_limit_s:

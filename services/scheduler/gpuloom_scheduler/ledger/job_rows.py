@@ -122,7 +122,7 @@ def _request_columns(request: JobRequest) -> dict[str, Any]:
         if name in _ALWAYS_STORED or value != default
     }
     if request.kernels:
-        stored["kernels"] = [asdict(kernel) for kernel in request.kernels]
+        stored["kernels"] = list(map(_columns, request.kernels))
     if request.forecast:
         stored["forecast"] = asdict(request.forecast)
     if request.array:

@@ -28,12 +28,11 @@ from gpuloom_scheduler.ledger.gc_pause import collection_paused
 from gpuloom_scheduler.ledger.jobs import WAITING, Decision, Job, JobState, Outcome
 from gpuloom_scheduler.ledger.journal import Change, Journal
 from gpuloom_scheduler.ledger.requests import Command, JobRequest, check_name
+from gpuloom_scheduler.ledger.steps import first_step
 
 MAX_QUEUED_JOBS = 200_000
 #: The most queued jobs, running jobs and leases in all. Jobs that ask for nothing have no other bound.
 MAX_OPEN_JOBS = 300_000
-#: Work on very many jobs is done in steps of this many, so that renewals get the lock in between.
-JOBS_PER_STEP = 500
 
 log = logging.getLogger(__name__)
 
@@ -167,8 +166,7 @@ class Ledger:
     def overdue(self) -> list[Job]:
         """Return one step's worth of the jobs that were not renewed in time."""
         now = self._clock()
-        late = [self._open[job_id] for job_id, deadline in self._expires_at.items() if deadline <= now]
-        return late[:JOBS_PER_STEP]
+        return first_step(self._open[job_id] for job_id, at in self._expires_at.items() if at <= now)
 
     def leases_on(self, node: str) -> list[Job]:
         return [job for job in self.jobs_on(node) if job.is_lease]

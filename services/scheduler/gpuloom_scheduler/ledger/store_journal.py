@@ -58,6 +58,9 @@ class StoreJournal:
         row = ledger.job_by_id(self._database, job_id)
         return read_job(row) if row else None
 
+    def by_ids(self, job_ids: Sequence[str]) -> list[Job]:
+        return list(map(read_job, ledger.jobs_by_id(self._database, job_ids)))
+
     def by_requests(self, keys: Collection[tuple[str, str]]) -> list[Job]:
         self._lease.settle()  # otherwise a retry could get a job that the ledger has never counted
         jobs = map(read_job, ledger.jobs_by_request(self._database, keys))

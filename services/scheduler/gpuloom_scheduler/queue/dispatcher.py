@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
+from itertools import chain
 
 from gpuloom_placement.core import policies
 from gpuloom_placement.core.cluster import WHOLE, Demand, Node, Placement
@@ -25,8 +25,9 @@ from gpuloom_rpc.errors import FailedPreconditionError, GpuloomError
 from gpuloom_scheduler.ledger import transitions
 from gpuloom_scheduler.ledger.jobs import Decision, Job, JobState, Outcome
 from gpuloom_scheduler.ledger.journal import Journal
-from gpuloom_scheduler.ledger.ledger import JOBS_PER_STEP, Ledger, check_retry
+from gpuloom_scheduler.ledger.ledger import Ledger, check_retry
 from gpuloom_scheduler.ledger.requests import Command, JobRequest
+from gpuloom_scheduler.ledger.steps import first_step, fit_in_a_step, weight
 from gpuloom_scheduler.queue.demands import Demands
 from gpuloom_scheduler.queue.limits import Limits
 from gpuloom_scheduler.queue.predictions import Predicted, profile
@@ -37,7 +38,7 @@ from gpuloom_scheduler.queue.teams import UNLISTED
 _REMEMBERED_JOBS = 5000
 #: After a restart, fair share is learned again from the use in this period.
 _REMEMBERED_USE_S = 14 * 86_400.0
-#: A pass that has started this many jobs ends once it has taken this long, so that renewals get their turn.
+#: A pass that has started jobs of this weight ends once it has taken this long, to let renewals in.
 _LEAST_STARTS, _LONGEST_PASS_S = 64, 0.1
 
 
@@ -187,7 +188,11 @@ class Dispatcher:
         if not self._ledger.queued:
             return
         # A slow build is left to `build_step`, so that nodes which join together share one.
-        if len(self._ledger.open_jobs()) <= JOBS_PER_STEP and len(self._ledger.nodes) <= UNCOMPILED_NODES:
+        if (
+            not self.is_built
+            and len(self._ledger.nodes) <= UNCOMPILED_NODES
+            and fit_in_a_step(self._ledger.open_jobs())
+        ):
             self.build_step()
         if not self.is_built:
             return
@@ -325,12 +330,11 @@ class Dispatcher:
         return queue
 
     def _enter_some(self, queue: JobQueue) -> None:
-        running = list(islice(self._uncounted, JOBS_PER_STEP))
-        for job_id in running:
-            self._count(queue, self._uncounted.pop(job_id))
-        for _ in range(min(JOBS_PER_STEP - len(running), len(self._unqueued))):
-            if job := self._ledger.open_job(self._unqueued.popleft().id):
-                self._job_changed(job)
+        for job in first_step(chain(self._uncounted.values(), self._unqueued)):
+            if self._uncounted:
+                self._count(queue, self._uncounted.pop(job.id))
+            elif current := self._ledger.open_job(self._unqueued.popleft().id):
+                self._job_changed(current)
 
     def _with_every_run(self) -> JobQueue:
         """Return the queue with every running job counted, as a question about quota needs."""
@@ -384,8 +388,8 @@ class Dispatcher:
 
     def _place(self, queue: JobQueue, started: dict[str, Job]) -> None:
         """Fill `started` with jobs that are reserved in the placer, and not yet committed."""
-        stop_at = time.monotonic() + _LONGEST_PASS_S
-        for count, (entry, placements) in enumerate(queue.start(self._ledger.wall()), start=1):
+        stop_at, total = time.monotonic() + _LONGEST_PASS_S, 0
+        for entry, placements in queue.start(self._ledger.wall()):
             job = entry.job
             del self._waiting[job.id]
             self._running[job.id] = entry, placements
@@ -393,7 +397,7 @@ class Dispatcher:
             terms = queue.placer.explain(entry.demand, placements, entry.profile)
             decision = Decision(self.policy_version, policies.REGIMES[queue.placer.regime], terms)
             started[job.id] = self._ledger.started(job, placements, decision)
-            if count >= _LEAST_STARTS and time.monotonic() > stop_at:
+            if (total := total + weight(job)) >= _LEAST_STARTS and time.monotonic() > stop_at:
                 break
 
     def _undo(self, queue: JobQueue, started: Collection[Job]) -> None:

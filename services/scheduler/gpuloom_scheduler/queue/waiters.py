@@ -11,7 +11,8 @@ from collections.abc import Callable
 
 from gpuloom_scheduler.ledger import transitions
 from gpuloom_scheduler.ledger.jobs import Job, JobState
-from gpuloom_scheduler.ledger.ledger import JOBS_PER_STEP, Ledger
+from gpuloom_scheduler.ledger.ledger import Ledger
+from gpuloom_scheduler.ledger.steps import first_step
 from gpuloom_scheduler.queue.dispatcher import Dispatcher
 
 _QUIET_S = 2.0
@@ -44,9 +45,9 @@ class Waiters:
         now = self._clock()
         quiet = [self._ledger.get(job_id) for job_id, at in self._heard_at.items() if now - at >= _QUIET_S]
         gone = [job for job in quiet if now - self._heard_at[job.id] >= job.request.ttl_s]
-        self._ledger.end(gone[:JOBS_PER_STEP], JobState.EXPIRED, "the process that waited for it has gone")
+        self._ledger.end(first_step(gone), JobState.EXPIRED, "the process that waited for it has gone")
         quiet = [job for job in quiet if job.id in self._heard_at and not self.is_parked(job)]
-        quiet = [job for job in quiet if job.state is not JobState.STOPPING][:JOBS_PER_STEP]
+        quiet = first_step(job for job in quiet if job.state is not JobState.STOPPING)
         self._ledger.commit([transitions.requeued(job) for job in quiet if job.state is JobState.RUNNING])
         for job in quiet:
             self._dispatcher.park(self._ledger.get(job.id), parked=True)

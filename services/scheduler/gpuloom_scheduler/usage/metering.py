@@ -138,6 +138,8 @@ class UsageMeter:
             if not is_wanted():
                 raise CancelledError("the caller has left")
         try:
+            if not is_wanted():
+                raise CancelledError("the caller has left")
             yield
         finally:
             self._reporting.release()

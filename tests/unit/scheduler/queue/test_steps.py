@@ -7,7 +7,8 @@ import weakref
 import pytest
 
 from gpuloom_scheduler import scheduler as scheduler_module
-from gpuloom_scheduler.batch import arrays, control, rounds
+from gpuloom_scheduler.batch import rounds
+from gpuloom_scheduler.ledger import steps
 from gpuloom_scheduler.ledger.arrays import ArraySpec
 from gpuloom_scheduler.ledger.gc_pause import short_collections
 from gpuloom_scheduler.ledger.requests import JobRequest
@@ -17,8 +18,7 @@ from tests.unit.scheduler.clusters import SLOW_CPU, Clock, Lab, node, scheduler,
 
 def take_small_steps(patch):
     """Make a step two jobs, and let a call take one step."""
-    for module in (arrays, control, dispatcher):
-        patch.setattr(module, "JOBS_PER_STEP", 2)
+    patch.setattr(steps, "JOBS_PER_STEP", 2)
     for name in ("_SWEEP_STEPS", "_SUBMISSION_STEPS"):
         patch.setattr(scheduler_module, name, 1)
     patch.setattr(rounds, "_LONGEST_RUN_S", -1)
@@ -102,3 +102,30 @@ def test_a_large_array_is_reprioritised_and_cancelled_in_steps(monkeypatch, forc
     sweep(lab.cluster)
     assert [task.state for task in tasks()] == ([] if force else ["stopping"] * 8)
     assert lab[array].state == ("cancelled" if force else "stopping")
+
+
+def test_a_step_takes_fewer_jobs_if_they_are_large_gangs(monkeypatch):
+    monkeypatch.setattr(dispatcher, "_LONGEST_PASS_S", -1)
+    monkeypatch.setattr(rounds, "_LONGEST_RUN_S", -1)
+    monkeypatch.setattr(steps, "JOBS_PER_STEP", 64)
+    cluster = scheduler(node("a", 4))
+    blocker = cluster.submit(JobRequest(gpu=4))
+    gangs = [cluster.submit(JobRequest(gpu=0.001, replicas=600)) for _ in range(3)]
+    cluster.release(blocker.id)
+    assert states(cluster, *gangs) == ["running", "queued", "queued"]
+    sweep(cluster)
+    assert set(states(cluster, *gangs)) == {"running"}
+    commits = []
+    cluster._ledger.job_watchers.append(lambda _: commits.append("stop"))
+    monkeypatch.setattr(scheduler_module.time, "sleep", lambda _: commits.append("pause"))
+    assert [job.state for job in cluster.drain("a")] == ["cancelled"] * 3
+    assert commits == ["stop", "pause"] * 3
+
+
+def test_an_executors_unknown_runs_are_looked_up_outside_the_lock(monkeypatch):
+    cluster = scheduler()
+    cluster.register("e", node("a", 1, SLOW_CPU))
+    by_id, held = cluster._journal.by_id, []
+    monkeypatch.setattr(cluster._journal, "by_id", lambda i: held.append(cluster._lock.locked()) or by_id(i))
+    _, stops, _ = cluster.orders("e", ["job-1.1.0", "job-2.1.0", "\0.1.0"], [])
+    assert [stop.at_once for stop in stops] == [True] * 3 and held == [False] * 2
