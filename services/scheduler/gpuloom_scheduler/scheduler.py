@@ -56,6 +56,7 @@ from gpuloom_scheduler.views import JobView, Views
 
 DEFAULT_LEASE_TTL_S = 30.0
 _MOST_ALLOCATIONS = 8192
+_REPORTS_PER_STEP = 2048
 #: Old jobs are deleted this many in a commit, and in this many commits for each call.
 _FORGOTTEN_AT_ONCE, _FORGETTING_COMMITS = 500, 20
 #: The most steps of building the queue that a sweep takes, and that a submission waits for.
@@ -358,10 +359,14 @@ class Scheduler:
 
     def take_reports(self, reports: Sequence[Report]) -> list[StopOrder]:
         ended = self._commands.read_ended(each.allocation_id for each in reports if not each.end)
-        with self._lock:
-            stops = self._commands.take_reports(reports, ended)
-            self._start_queued()
-            return stops
+        stops = []
+        for start in range(0, len(reports), _REPORTS_PER_STEP):
+            if start:
+                time.sleep(_PAUSE_S)
+            with self._lock:
+                stops += self._commands.take_reports(reports[start : start + _REPORTS_PER_STEP], ended)
+                self._start_queued()
+        return stops
 
     def requeue_lost(self, answering: Callable[[Collection[str]], Collection[str]]) -> None:
         """Give up on the commands that have long been silent. Call it about once a second.
