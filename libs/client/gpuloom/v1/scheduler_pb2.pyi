@@ -191,7 +191,9 @@ class _JobOrderEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_JobOrder.Val
     JOB_ORDER_OWNER: _JobOrder.ValueType  # 2
     """Its owner's name."""
     JOB_ORDER_STATE: _JobOrder.ValueType  # 3
-    """The name of its outcome, or of its state if it has none."""
+    """The name of its outcome, or of its state if it has none. With JOB_STAGE_QUEUED, ascending and no other
+    filter, this is the order of the line.
+    """
     JOB_ORDER_DURATION: _JobOrder.ValueType  # 4
     """How long it has run."""
 
@@ -205,7 +207,9 @@ JOB_ORDER_NAME: JobOrder.ValueType  # 1
 JOB_ORDER_OWNER: JobOrder.ValueType  # 2
 """Its owner's name."""
 JOB_ORDER_STATE: JobOrder.ValueType  # 3
-"""The name of its outcome, or of its state if it has none."""
+"""The name of its outcome, or of its state if it has none. With JOB_STAGE_QUEUED, ascending and no other
+filter, this is the order of the line.
+"""
 JOB_ORDER_DURATION: JobOrder.ValueType  # 4
 """How long it has run."""
 Global___JobOrder: _TypeAlias = JobOrder  # noqa: Y015
@@ -2058,8 +2062,8 @@ class SearchJobsRequest(_message.Message):
     OFFSET_FIELD_NUMBER: _builtins.int
     LIMIT_FIELD_NUMBER: _builtins.int
     text: _builtins.str
-    """Up to eight words, each of which must be part of a job's id, name, owner or team. The case of ASCII letters
-    does not matter. Empty means any job.
+    """Up to eight words, each of which must be part of a job's id, name, owner or team. Case does not
+    matter. Empty means any job.
     """
     owner: _builtins.str
     """The jobs' owner. Empty means anyone."""
