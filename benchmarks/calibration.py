@@ -48,14 +48,17 @@ def error(state: Path) -> None:
     learn_from(report, str(state), may_spawn=False)
     predicted_us, measured_us = {}, defaultdict(list)
     for key, entries in runs:
-        predicted_us[key] = sum(entry["predicted_us"] for entry in entries)
-        measured_us[key].append(sum(entry["measured_us"] for entry in entries))
-    bases = {entry["basis"] for entry in report.evaluations}
+        # A pass of NumPy's own loops is no kernel, and gets no prediction.
+        if kernels := [entry for entry in entries if entry["predicted_us"] is not None]:
+            predicted_us[key] = sum(entry["predicted_us"] for entry in kernels)
+            measured_us[key].append(sum(entry["measured_us"] for entry in kernels))
+    bases = {entry["basis"] for entry in report.evaluations if entry["basis"]}
     errors = {key: predicted_us[key] / np.median(times) - 1 for key, times in measured_us.items()}
+    cells = defaultdict(lambda: "no kernel", {key: f"{each:+.0%}" for key, each in errors.items()})
     print_table(
         f"Predicted over measured, by {' and '.join(sorted(bases))}",
         ["Pipeline", *(f"{rows:,} rows" for rows in SIZES)],
-        [[each.name, *(f"{errors[each.name, rows]:+.0%}" for rows in SIZES)] for each in PIPELINES],
+        [[each.name, *(cells[each.name, rows] for rows in SIZES)] for each in PIPELINES],
     )
     median, high = np.percentile(np.abs(list(errors.values())), [50, 90])
     noise = np.median([np.abs(np.divide(times, np.median(times)) - 1) for times in measured_us.values()])
