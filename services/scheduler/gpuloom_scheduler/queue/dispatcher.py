@@ -22,12 +22,11 @@ from gpuloom_placement.core.workload_distribution import WorkloadDistribution
 from gpuloom_placement.queue.fair_share import RecentUse
 from gpuloom_placement.queue.job_queue import JobQueue, QueuedJob
 from gpuloom_rpc.errors import FailedPreconditionError, GpuloomError
-from gpuloom_scheduler.ledger import transitions
+from gpuloom_scheduler.ledger import steps, transitions
 from gpuloom_scheduler.ledger.jobs import Decision, Job, JobState, Outcome
 from gpuloom_scheduler.ledger.journal import Journal
 from gpuloom_scheduler.ledger.ledger import Ledger, check_retry
 from gpuloom_scheduler.ledger.requests import Command, JobRequest
-from gpuloom_scheduler.ledger.steps import first_step, fit_in_a_step, weight
 from gpuloom_scheduler.queue.demands import Demands
 from gpuloom_scheduler.queue.limits import Limits
 from gpuloom_scheduler.queue.predictions import Predicted, profile
@@ -38,7 +37,7 @@ from gpuloom_scheduler.queue.teams import UNLISTED
 _REMEMBERED_JOBS = 5000
 #: After a restart, fair share is learned again from the use in this period.
 _REMEMBERED_USE_S = 14 * 86_400.0
-#: A pass that has started jobs of this weight ends once it has taken this long, to let renewals in.
+#: A pass starts one step of jobs at most. Once their weight is this much, it also ends after this long.
 _LEAST_STARTS, _LONGEST_PASS_S = 64, 0.1
 
 
@@ -191,7 +190,7 @@ class Dispatcher:
         if (
             not self.is_built
             and len(self._ledger.nodes) <= UNCOMPILED_NODES
-            and fit_in_a_step(self._ledger.open_jobs())
+            and steps.fit_in_a_step(self._ledger.open_jobs())
         ):
             self.build_step()
         if not self.is_built:
@@ -330,7 +329,7 @@ class Dispatcher:
         return queue
 
     def _enter_some(self, queue: JobQueue) -> None:
-        for job in first_step(chain(self._uncounted.values(), self._unqueued)):
+        for job in steps.first_step(chain(self._uncounted.values(), self._unqueued)):
             if self._uncounted:
                 self._count(queue, self._uncounted.pop(job.id))
             elif current := self._ledger.open_job(self._unqueued.popleft().id):
@@ -397,7 +396,8 @@ class Dispatcher:
             terms = queue.placer.explain(entry.demand, placements, entry.profile)
             decision = Decision(self.policy_version, policies.REGIMES[queue.placer.regime], terms)
             started[job.id] = self._ledger.started(job, placements, decision)
-            if (total := total + weight(job)) >= _LEAST_STARTS and time.monotonic() > stop_at:
+            total += steps.weight(job)
+            if total >= steps.JOBS_PER_STEP or (total >= _LEAST_STARTS and time.monotonic() > stop_at):
                 break
 
     def _undo(self, queue: JobQueue, started: Collection[Job]) -> None:

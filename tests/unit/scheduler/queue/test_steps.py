@@ -12,7 +12,6 @@ from gpuloom_scheduler.ledger import steps
 from gpuloom_scheduler.ledger.arrays import ArraySpec
 from gpuloom_scheduler.ledger.gc_pause import short_collections
 from gpuloom_scheduler.ledger.requests import JobRequest
-from gpuloom_scheduler.queue import dispatcher
 from tests.unit.scheduler.clusters import SLOW_CPU, Clock, Lab, node, scheduler, states, with_quotas
 
 
@@ -105,7 +104,6 @@ def test_a_large_array_is_reprioritised_and_cancelled_in_steps(monkeypatch, forc
 
 
 def test_a_step_takes_fewer_jobs_if_they_are_large_gangs(monkeypatch):
-    monkeypatch.setattr(dispatcher, "_LONGEST_PASS_S", -1)
     monkeypatch.setattr(rounds, "_LONGEST_RUN_S", -1)
     monkeypatch.setattr(steps, "JOBS_PER_STEP", 64)
     cluster = scheduler(node("a", 4))
