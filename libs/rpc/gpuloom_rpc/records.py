@@ -33,7 +33,14 @@ def _may_be_unset(message: Descriptor) -> dict[str, bool]:
 
 
 def timestamp(unix_s: float | None) -> Timestamp | None:
-    return None if unix_s is None else Timestamp(seconds=int(unix_s), nanos=int(unix_s % 1 * 1e9))
+    if unix_s is None:
+        return None
+    fill_timestamp(message := Timestamp(), unix_s)
+    return message
+
+
+def fill_timestamp(message: Timestamp, unix_s: float) -> None:
+    message.seconds, message.nanos = int(unix_s), int(unix_s % 1 * 1e9)
 
 
 def to_message(record: object, message_type: type[M]) -> M:

@@ -113,7 +113,7 @@ class Scheduler:
         self._control = JobControl(self._ledger, self._arrays, self._occupancy, lambda: self.follows_pods)
         self._rounds = Rounds(self._dependencies, self._arrays, self._dispatcher)
         self._start_queued = self._rounds.run
-        self._is_compiled = self._has_solver = False
+        self._has_solver = False
         self.heartbeat_interval_s = min(2.0, executor_timeout_s / 5)
         self.refresh()
 
@@ -431,9 +431,8 @@ class Scheduler:
                 log.info("placing by version %d of the policy", published[0])
             nodes = self._ledger.nodes
             sample = next(iter(nodes.values())).node if len(nodes) > UNCOMPILED_NODES else None
-        if sample and not self._is_compiled:
+        if sample and not self._dispatcher.is_compiled:
             load_compiled_placer(sample)  # outside the lock, as it takes seconds
-            self._is_compiled = True
             with self._lock:
                 self._dispatcher.use_compiled()
 

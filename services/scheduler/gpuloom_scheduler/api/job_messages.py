@@ -4,13 +4,11 @@ from itertools import compress
 from operator import attrgetter
 from typing import Any
 
-from google.protobuf.timestamp_pb2 import Timestamp
-
 from gpuloom.v1 import batch_pb2, common_pb2
 from gpuloom.v1 import scheduler_pb2 as pb
 from gpuloom_perf.workloads.features import KernelFeatures
 from gpuloom_rpc.errors import InvalidArgumentError
-from gpuloom_rpc.records import from_message, timestamp, to_message
+from gpuloom_rpc.records import fill_timestamp, from_message, timestamp, to_message
 from gpuloom_scheduler.batch.assignments import Assignment
 from gpuloom_scheduler.batch.commands import Report
 from gpuloom_scheduler.ledger import tasks
@@ -109,15 +107,15 @@ def write_job(job: Job) -> pb.Job:
     message = pb.Job(id=job.id, state=_STATES[job.state], reason=job.reason, attempts=job.attempt)
     _fill_request(message.request, job.request)
     message.is_lease, message.has_command = job.is_lease, job.has_command
-    _fill_time(message.submit_time, job.submitted_at)
+    fill_timestamp(message.submit_time, job.submitted_at)
     for each in job.placements:
         message.placements.add(node=each.node, gpus=each.gpus)
     if job.started_at is not None:
-        _fill_time(message.start_time, job.started_at)
+        fill_timestamp(message.start_time, job.started_at)
     if job.decision:
         message.policy_version = job.decision.policy_version
     if job.ended_at is not None:
-        _fill_time(message.end_time, job.ended_at)
+        fill_timestamp(message.end_time, job.ended_at)
         if job.outcome:
             message.outcome = _OUTCOMES[job.outcome]
         if job.exit_status is not None:
@@ -135,7 +133,7 @@ def write_view(view: JobView) -> pb.Job:
     message = write_job(view.job)
     message.place_in_line, message.idle_s = view.place_in_line, view.idle_s
     if view.estimated_start_at is not None:
-        _fill_time(message.estimated_start_time, view.estimated_start_at)
+        fill_timestamp(message.estimated_start_time, view.estimated_start_at)
     return message
 
 
@@ -181,10 +179,6 @@ def write_assignment(assignment: Assignment, limits: Limits) -> batch_pb2.Assign
         grace_s=limits.grace_s,
         lost_after_s=limits.lost_after_s,
     )
-
-
-def _fill_time(message: Timestamp, unix_s: float) -> None:
-    message.seconds, message.nanos = int(unix_s), int(unix_s % 1 * 1e9)
 
 
 def _read_forecast(message: pb.WorkForecast) -> WorkForecast:

@@ -60,6 +60,8 @@ class Dispatcher:
         #: The live policy's version in the store. Zero is the policy that ships.
         self.policy_version = 0
         self.limits = limits
+        #: Whether the compiled placer is loaded.
+        self.is_compiled = False
         #: The queued jobs that are kept out of line, because their holders may be dead.
         self.parked: set[str] = set()
         self._journal = journal
@@ -75,7 +77,6 @@ class Dispatcher:
         #: The running and the waiting jobs that a new queue has yet to be told of.
         self._uncounted: dict[str, Job] = {}
         self._unqueued: deque[Job] = deque()
-        self._is_compiled = False
         self._predicted: dict[str, Predicted] = {}
         self._repricer = Repricer()
         ledger.job_watchers.append(self._job_changed)
@@ -128,7 +129,7 @@ class Dispatcher:
 
     def use_compiled(self) -> None:
         """Note that `load_compiled_placer` has returned. Until then, even a large cluster uses Python."""
-        self._is_compiled = True
+        self.is_compiled = True
         if self._queue is not None:
             self._queue.placer.use_compiled()
 
@@ -316,7 +317,7 @@ class Dispatcher:
             self._recent_use = recent_use
         nodes = [state.node for _, state in sorted(self._ledger.nodes.items())]
         policy = self._policy or policies.resolve("gfgd")
-        placer = Placer(nodes, policy, self._workload, overload=self._overload, compiled=self._is_compiled)
+        placer = Placer(nodes, policy, self._workload, overload=self._overload, compiled=self.is_compiled)
         queue = JobQueue(placer, self.limits.queue_rules(), self._recent_use)
         self._waiting, self._running, self._withdrawn = {}, {}, {}
         for node in reversed(nodes):
