@@ -69,6 +69,12 @@ def test_leases_share_a_worker_that_ends_with_the_last_of_them(backend):
     assert new != worker and on_host(doubled(third, np.ones(3))).tolist() == [2, 2, 2]
 
 
+def test_a_python_built_for_an_old_libc_can_use_a_gpu(backend, monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    workspace, _ = lease(backend, "first")
+    assert on_host(doubled(workspace, np.ones(2))).tolist() == [2, 2]
+
+
 def test_a_worker_that_dies_is_a_failed_gpu_and_later_leases_get_a_new_one(backend, monkeypatch):
     workspace, worker = lease(backend, "first")
     lost = doubled(workspace, np.ones(3))

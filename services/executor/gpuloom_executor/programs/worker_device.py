@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import mmap
 import os
 import socket
@@ -12,7 +13,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,6 +32,7 @@ from gpuloom_wire.programs import encode_program
 
 #: How often a run checks whether its caller has left.
 _CANCEL_POLL_S = 0.05
+_MFD_CLOEXEC = 1
 
 
 class WorkerBuffer:
@@ -61,7 +63,7 @@ class WorkerDevice:
         self._socket, theirs = socket.socketpair()
         self._connection = Connection(os.dup(self._socket.fileno()))
         try:
-            with theirs, open(os.memfd_create("gpuloom-window"), "r+b") as window:
+            with theirs, _file_in_memory() as window:
                 window.truncate(CHUNK_BYTES)
                 self._window = memoryview(mmap.mmap(window.fileno(), CHUNK_BYTES))
                 process.add_lease(theirs.fileno(), window.fileno())
@@ -161,6 +163,14 @@ class WorkerDevice:
                 raise Cancelled if self._is_closed else DeviceError("its worker process died") from None
             self._used_bytes = reply.used_bytes
             return reply
+
+
+def _file_in_memory() -> BinaryIO:
+    """Return an empty file that is on no disk. The Python that conda installs has no `os.memfd_create`."""
+    descriptor = ctypes.CDLL(None, use_errno=True).memfd_create(b"gpuloom-window", _MFD_CLOEXEC)
+    if descriptor < 0:
+        raise OSError(code := ctypes.get_errno(), os.strerror(code))
+    return open(descriptor, "r+b")
 
 
 def _value_of(reply: Reply) -> Any:
