@@ -19,8 +19,6 @@ class Arrays:
         self._ledger = ledger
         #: The arrays that may need more tasks, or have tasks left to stop.
         self.due = {array.id: None for array in ledger.open_arrays()}
-        #: The open arrays that were cancelled with force.
-        self._forced: set[str] = set()
         ledger.job_watchers.append(self._job_changed)
 
     def advance(self) -> None:
@@ -28,8 +26,7 @@ class Arrays:
         settled = []
         for array_id in self.due:
             array = self._ledger.open_job(array_id)
-            is_stopping = array and array.state is JobState.STOPPING
-            if array and is_stopping and (stops := self._next_stops(array, force=array_id in self._forced)):
+            if array and array.state is JobState.STOPPING and (stops := self._next_stops(array)):
                 changes += stops
             else:
                 settled.append(array_id)
@@ -48,10 +45,9 @@ class Arrays:
         now = self._ledger.wall()
         if job.is_array:
             job = replace(job, state=JobState.STOPPING, reason=reason)
-            job = self._ledger.commit([job, *self._next_stops(job, force=force)])[0]
-            if force and job.ended_at is None:
-                self._forced.add(job.id)
-            return job
+            if force:
+                job = tasks.with_progress(job, replace(tasks.progress_of(job), is_forced=True))
+            return self._ledger.commit([job, *self._next_stops(job)])[0]
         array, index = self._ledger.get(job.request.array_id), job.array_index or 0
         progress = tasks.progress_of(array)
         array = tasks.with_progress(
@@ -60,9 +56,10 @@ class Arrays:
         task = transitions.stopped(self._ledger.draft_task(array, index), Outcome.CANCELLED, reason, now)
         return self._ledger.commit([task, array])[0]
 
-    def _next_stops(self, array: Job, *, force: bool) -> list[Job]:
+    def _next_stops(self, array: Job) -> list[Job]:
         """Return stopped copies of a cancelled array's next tasks. The queued go first, lest they start."""
         now, every = self._ledger.wall(), self._ledger.open_tasks(array.id)
+        force = tasks.progress_of(array).is_forced
         left = [task for task in every if force or task.progress.stopping_as is not Outcome.CANCELLED]
         return [
             transitions.stopped(task, Outcome.CANCELLED, array.reason, now, force=force)
@@ -95,5 +92,3 @@ class Arrays:
     def _job_changed(self, job: Job) -> None:
         if job.is_array and job.ended_at is None:  # any change to a task changes its array too
             self.due[job.id] = None
-        else:
-            self._forced.discard(job.id)

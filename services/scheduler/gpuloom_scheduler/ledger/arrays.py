@@ -64,6 +64,8 @@ class ArrayProgress:
     running: int = 0
     succeeded: int = 0
     unsuccessful: int = 0
+    #: Whether the array was cancelled with force.
+    is_forced: bool = False
 
 
 def task_id(array_id: str, index: int) -> str:

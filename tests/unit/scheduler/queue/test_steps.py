@@ -83,7 +83,8 @@ def test_the_collector_skips_a_long_lived_queue_which_is_freed_all_the_same():
     assert gc.get_freeze_count() == 0
 
 
-@pytest.mark.parametrize(("force", "restart"), [(False, False), (True, False), (False, True)])
+@pytest.mark.parametrize("force", [False, True])
+@pytest.mark.parametrize("restart", [False, True])
 def test_a_large_array_is_reprioritised_and_cancelled_in_steps(monkeypatch, force, restart):
     lab = Lab()
     array = lab.submit(array=ArraySpec(((0, 99, 1),)))
