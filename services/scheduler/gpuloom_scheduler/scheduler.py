@@ -16,7 +16,6 @@ from dataclasses import replace
 from gpuloom_perf.devices.readings import GpuReport
 from gpuloom_placement.core.cluster import Node
 from gpuloom_placement.core.node_state import NodeState
-from gpuloom_placement.core.placer import UNCOMPILED_NODES
 from gpuloom_placement.core.pricing import load_solver
 from gpuloom_placement.core.risk import NO_OVERLOAD, Overload
 from gpuloom_rpc.errors import GpuloomError, InvalidArgumentError
@@ -36,15 +35,17 @@ from gpuloom_scheduler.ledger.jobs import Exit, Job, JobState
 from gpuloom_scheduler.ledger.journal import Journal
 from gpuloom_scheduler.ledger.ledger import Ledger
 from gpuloom_scheduler.ledger.requests import Command, JobRequest, check_amount, check_name
+from gpuloom_scheduler.ledger.steps import PAUSE_S
 from gpuloom_scheduler.nodes.faults import FaultTracker
 from gpuloom_scheduler.nodes.health import GpuHealth
 from gpuloom_scheduler.nodes.idleness import Idleness
 from gpuloom_scheduler.nodes.occupancy import GpuUse, Occupancy
 from gpuloom_scheduler.nodes.registry import NodeRegistry
-from gpuloom_scheduler.queue.dispatcher import Dispatcher, Submission, load_compiled_placer
+from gpuloom_scheduler.queue.dispatcher import Dispatcher, Submission
 from gpuloom_scheduler.queue.limits import Limits
 from gpuloom_scheduler.queue.live_policy import LivePolicy
 from gpuloom_scheduler.queue.predictions import Predicted, Predictions, candidates, total_time
+from gpuloom_scheduler.queue.preparation import Preparation
 from gpuloom_scheduler.queue.teams import Team, Teams
 from gpuloom_scheduler.queue.waiters import Waiters
 from gpuloom_scheduler.reports.search import JobSearch
@@ -61,8 +62,6 @@ _REPORTS_PER_STEP = 2048
 _FORGOTTEN_AT_ONCE, _FORGETTING_COMMITS = 500, 20
 #: The most steps of building the queue that a sweep takes, and that a submission waits for.
 _SWEEP_STEPS, _SUBMISSION_STEPS = 100, 20
-#: Locks are not fair, so long work pauses for this long between its steps to let a waiting thread in.
-_PAUSE_S = 0.001
 
 log = logging.getLogger(__name__)
 
@@ -113,7 +112,7 @@ class Scheduler:
         self._control = JobControl(self._ledger, self._arrays, self._occupancy, lambda: self.follows_pods)
         self._rounds = Rounds(self._dependencies, self._arrays, self._dispatcher)
         self._start_queued = self._rounds.run
-        self._has_solver = False
+        self._preparation = Preparation(self._lock, self._ledger, self._dispatcher)
         self.heartbeat_interval_s = min(2.0, executor_timeout_s / 5)
         self.refresh()
 
@@ -146,7 +145,7 @@ class Scheduler:
         request = self.limits.with_time_limit(self.limits.with_team_spelling(request))
         for other_id in request.after:
             self.get(other_id)
-        self._load_solver()
+        self._preparation.load_solver()
         return self._submissions(Submission(request, self._predict(request), command))
 
     def grant(
@@ -252,7 +251,7 @@ class Scheduler:
         with self._lock:
             has_more = self._control.set_priority(job_id, priority, self.limits, is_admin=is_admin)
         while has_more:
-            time.sleep(_PAUSE_S)
+            time.sleep(PAUSE_S)
             with self._lock:
                 has_more = self._control.pass_on_priority(job_id)
         with self._lock:
@@ -285,7 +284,7 @@ class Scheduler:
                     self._start_queued()
                     return list(stopped.values())
             stopped |= {job.id: job for job in step}
-            time.sleep(_PAUSE_S)
+            time.sleep(PAUSE_S)
 
     def nodes(self) -> list[NodeState]:
         with self._lock:
@@ -362,7 +361,7 @@ class Scheduler:
         stops = []
         for start in range(0, len(reports), _REPORTS_PER_STEP):
             if start:
-                time.sleep(_PAUSE_S)
+                time.sleep(PAUSE_S)
             with self._lock:
                 stops += self._commands.take_reports(reports[start : start + _REPORTS_PER_STEP], ended)
                 self._start_queued()
@@ -407,7 +406,7 @@ class Scheduler:
             self._registry.drop_silent()
             self._health.keep_only(self._ledger.nodes)
         if self._ledger.queued:
-            self._build_queue(_SWEEP_STEPS)
+            self._preparation.build_queue(_SWEEP_STEPS)
         with self._lock:
             self._start_queued(thorough=True)
 
@@ -422,38 +421,17 @@ class Scheduler:
         """Take up a new policy, and let risks decay. Call it about once a second, from one thread."""
         published, limits = self._live_policy.poll(), self.limits
         if self._ledger.queued or self.follows_pods or limits.teams.rows or limits.user_gpus is not None:
-            self._load_solver()
+            self._preparation.load_solver()
         with self._lock:
             self._faults.decay()
             self._occupancy.forget_old()
             if published:
                 self._dispatcher.set_policy(*published)
                 log.info("placing by version %d of the policy", published[0])
-            nodes = self._ledger.nodes
-            sample = next(iter(nodes.values())).node if len(nodes) > UNCOMPILED_NODES else None
-        if sample and not self._dispatcher.is_compiled:
-            load_compiled_placer(sample)  # outside the lock, as it takes seconds
-            with self._lock:
-                self._dispatcher.use_compiled()
-
-    def _load_solver(self) -> None:
-        """Import the solver outside the lock, if the placer will need it."""
-        if not self._has_solver and any(spec.kind == "gpu" for spec, _ in list(self._ledger.devices)):
-            load_solver()
-            self._has_solver = True
-
-    def _build_queue(self, most_steps: int) -> None:
-        """Take some steps of building the queue, which a change of nodes or limits makes necessary."""
-        for step in range(most_steps):
-            if self._dispatcher.is_built:
-                return
-            if step:
-                time.sleep(_PAUSE_S)
-            with self._lock:
-                self._dispatcher.build_step()
+        self._preparation.compile_placer()
 
     def _submit_together(self, batch: list[Submission]) -> list[Job | GpuloomError]:
-        self._build_queue(_SUBMISSION_STEPS)
+        self._preparation.build_queue(_SUBMISSION_STEPS)
         with self._lock:
             self._start_queued()
             outcomes = self._dispatcher.submit(batch)

@@ -22,10 +22,10 @@ from gpuloom_scheduler.leadership import Leadership
 from gpuloom_scheduler.ledger.clock import AwakeClock
 from gpuloom_scheduler.ledger.gc_pause import short_collections
 from gpuloom_scheduler.ledger.journal import Journal
-from gpuloom_scheduler.queue.dispatcher import load_compiled_placer
 from gpuloom_scheduler.queue.limits import Limits
 from gpuloom_scheduler.queue.predictions import Predictions
 from gpuloom_scheduler.queue.predictor_client import PredictorClient
+from gpuloom_scheduler.queue.preparation import load_compiled_placer
 from gpuloom_scheduler.queue.teams import TeamsFile
 from gpuloom_scheduler.scheduler import Scheduler
 from gpuloom_scheduler.usage.store_history import StoreHistory

@@ -6,6 +6,8 @@ from gpuloom_scheduler.ledger.jobs import Job
 
 #: One step changes this many plain jobs, or fewer that weigh more.
 JOBS_PER_STEP = 500
+#: Locks are not fair, so long work pauses for this long between its steps to let a waiting thread in.
+PAUSE_S = 0.001
 #: A plain job costs about as much to change as this many replicas, kernels or other listed items.
 _ITEMS_PER_JOB = 8
 

@@ -15,7 +15,7 @@ from functools import cached_property
 from itertools import chain
 
 from gpuloom_placement.core import policies
-from gpuloom_placement.core.cluster import WHOLE, Demand, Node, Placement
+from gpuloom_placement.core.cluster import WHOLE, Placement
 from gpuloom_placement.core.placer import UNCOMPILED_NODES, Placer
 from gpuloom_placement.core.risk import Overload
 from gpuloom_placement.core.workload_distribution import WorkloadDistribution
@@ -39,13 +39,6 @@ _REMEMBERED_JOBS = 5000
 _REMEMBERED_USE_S = 14 * 86_400.0
 #: A pass starts one step of jobs at most. Once their weight is this much, it also ends after this long.
 _LEAST_STARTS, _LONGEST_PASS_S = 64, 0.1
-
-
-def load_compiled_placer(node: Node) -> None:
-    """Compile the placer, or load it from the cache, so that a large cluster's first job need not wait."""
-    placer, demand = Placer([node], policies.HAND_SET, compiled=True), Demand()
-    if placements := placer.place(demand):
-        placer.explain(demand, placements)
 
 
 @dataclass(frozen=True, slots=True)
