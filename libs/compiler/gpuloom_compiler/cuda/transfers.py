@@ -37,28 +37,34 @@ def _in_spans(copy: Callable[[int, NDArray[Any]], None], data: NDArray[Any]) -> 
     workers.share_items(lambda start: copy(start, data[start : start + SPAN_BYTES]), starts, threads, None)
 
 
+def pieces(chunks: Iterable[Any], nbytes: int, piece_bytes: int) -> Iterator[tuple[int, NDArray[Any]]]:
+    """Cut bytes-like chunks, which must add up to `nbytes`, into pieces. Yield each with its offset."""
+    done = 0
+    for chunk in chunks:
+        data = np.frombuffer(chunk, np.uint8)
+        if done + len(data) > nbytes:
+            raise IRError(f"an array of {nbytes} bytes was sent more than that")
+        for start in range(0, len(data), piece_bytes):
+            yield done + start, data[start : start + piece_bytes]
+        done += len(data)
+    if done != nbytes:
+        raise IRError(f"an array of {nbytes} bytes was sent only {done}")
+
+
 def write(stream: Stream, address: int, nbytes: int, chunks: Iterable[Any]) -> None:
     """Copy bytes-like chunks, which must add up to `nbytes`, to an address on the device."""
     staging = _staging(stream, nbytes)
     in_flight: list[Any] = [None] * len(staging)
-    done = turn = 0
     try:
-        for chunk in chunks:
-            data = np.frombuffer(chunk, np.uint8)
-            if done + len(data) > nbytes:
-                raise IRError(f"an array of {nbytes} bytes was sent more than that")
-            for start in range(0, len(data), PIECE_BYTES):
-                piece, slot = data[start : start + PIECE_BYTES], turn % len(staging)
-                if in_flight[slot] is not None:
-                    stream.wait(in_flight[slot])
-                staging[slot][: len(piece)] = piece
-                stream.copy_to_device(address + done, staging[slot][: len(piece)])
-                in_flight[slot] = stream.record()
-                done, turn = done + len(piece), turn + 1
+        for turn, (offset, piece) in enumerate(pieces(chunks, nbytes, PIECE_BYTES)):
+            slot = turn % len(staging)
+            if in_flight[slot] is not None:
+                stream.wait(in_flight[slot])
+            staging[slot][: len(piece)] = piece
+            stream.copy_to_device(address + offset, staging[slot][: len(piece)])
+            in_flight[slot] = stream.record()
     finally:
         stream.wait(stream.record())  # nothing may still be reading the staging buffers when they are freed
-    if done != nbytes:
-        raise IRError(f"an array of {nbytes} bytes was sent only {done}")
 
 
 def read(stream: Stream, address: int, nbytes: int) -> Iterator[NDArray[Any]]:

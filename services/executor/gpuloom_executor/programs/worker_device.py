@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 
 from gpuloom_compiler.cpu.memory import allocate as allocate_on_host
 from gpuloom_compiler.cuda.driver import Gpu
-from gpuloom_compiler.ir.errors import IRError
+from gpuloom_compiler.cuda.transfers import pieces
 from gpuloom_compiler.ir.nodes import Program
 from gpuloom_compiler.runtime.errors import Cancelled, DeviceError
 from gpuloom_compiler.runtime.execute import Execution, Target
@@ -102,18 +102,10 @@ class WorkerDevice:
 
     def write(self, buffer: WorkerBuffer, chunks: Iterable[Any]) -> None:
         """Overwrite a buffer with bytes-like chunks, which must add up to its size."""
-        done = 0
-        for chunk in (memoryview(each) for each in chunks):
-            if done + len(chunk) > buffer.nbytes:
-                raise IRError(f"an array of {buffer.nbytes} bytes was sent more than that")
-            for start in range(0, len(chunk), CHUNK_BYTES):
-                piece = chunk[start : start + CHUNK_BYTES]
-                with self._lock:
-                    self._window[: len(piece)] = piece
-                    self._call("write", buffer.handle.number, done, len(piece))
-                done += len(piece)
-        if done != buffer.nbytes:
-            raise IRError(f"an array of {buffer.nbytes} bytes was sent only {done}")
+        for offset, piece in pieces(chunks, buffer.nbytes, CHUNK_BYTES):
+            with self._lock:
+                self._window[: len(piece)] = piece.data
+                self._call("write", buffer.handle.number, offset, len(piece))
 
     def read(self, buffer: WorkerBuffer) -> Iterator[bytes]:
         for start in range(0, buffer.nbytes, CHUNK_BYTES):
