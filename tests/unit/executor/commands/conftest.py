@@ -41,6 +41,11 @@ class Scheduler(scheduler_pb2_grpc.SchedulerServiceServicer):
         #: Reports are refused with this, unless it is None.
         self.refusal = None
         self.changed = threading.Event()
+        self.has_answered = False
+
+    def WhoAmI(self, request, context):
+        self.has_answered = True
+        return pb.WhoAmIResponse()
 
     def RegisterExecutor(self, request, context):
         for other in self.nodes.values():

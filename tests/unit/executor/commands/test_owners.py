@@ -80,6 +80,12 @@ def test_a_server_that_is_not_trusted_gets_no_offer_and_is_not_obeyed(rig, monke
     assert not rig.records() and not (rig.folder / "ran").exists()
 
 
+def test_a_scheduler_that_is_just_starting_gets_an_offer_at_once(rig, monkeypatch, caplog):
+    monkeypatch.setattr(node, "is_trusted", lambda address: rig.scheduler.has_answered)
+    assert rig.node(rig.executor()).command_user == user_name()
+    assert "runs no batch jobs" not in caplog.text
+
+
 def test_an_executor_that_cannot_write_its_state_serves_on_and_says_why(rig, caplog):
     (rig.folder / "file").touch()
     executor = rig.executor(state=rig.folder / "file" / "state")
