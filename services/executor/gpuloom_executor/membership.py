@@ -145,7 +145,7 @@ class Membership:
 
     def _register(self) -> None:
         self._interval_s = None
-        # The offer depends on who listens at the address, so wait until somebody does.
+        # The offer depends on who listens at the address. This call raises until somebody does.
         call(self._scheduler.WhoAmI, scheduler_pb2.WhoAmIRequest(), timeout_s=_TIMEOUT_S, retry_s=0)
         self._update_offer(registering=True)
         request = scheduler_pb2.RegisterExecutorRequest(executor_id=self._id, node=self._node)

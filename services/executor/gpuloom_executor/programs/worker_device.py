@@ -158,7 +158,10 @@ class WorkerDevice:
 
 
 def _file_in_memory() -> BinaryIO:
-    """Return an empty file that is on no disk. The Python that conda installs has no `os.memfd_create`."""
+    """Return an empty file that is on no disk.
+
+    conda-forge's Python has no `os.memfd_create`, so this calls the C library's. glibc has it from 2.27.
+    """
     descriptor = ctypes.CDLL(None, use_errno=True).memfd_create(b"gpuloom-window", _MFD_CLOEXEC)
     if descriptor < 0:
         raise OSError(code := ctypes.get_errno(), os.strerror(code))
